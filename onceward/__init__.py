@@ -20,7 +20,7 @@ if typing.TYPE_CHECKING:
     from onceward.definitions.agent import Agent, Schedule, Throttle
     from onceward.definitions.approval import Approval, Principal
     from onceward.definitions.context import Context
-    from onceward.definitions.effects import NOT_DONE, Keyed, Read, Reconciled, ToolError
+    from onceward.definitions.effects import NOT_DONE, Keyed, Read, Reconciled, ToolError, Transactional
     from onceward.definitions.pending import Pending, ask_person, sleep
     from onceward.definitions.tool import Tool, tool
     from onceward.definitions.webhooks import Callback, Delivery, Start, Steer, Webhook
@@ -57,6 +57,7 @@ __all__ = [
     "Throttle",
     "Tool",
     "ToolError",
+    "Transactional",
     "Webhook",
     "ask_person",
     "flush_telemetry",
@@ -96,6 +97,7 @@ _MODULES = {
     "Throttle": "definitions.agent",
     "Tool": "definitions.tool",
     "ToolError": "definitions.effects",
+    "Transactional": "definitions.effects",
     "Webhook": "definitions.webhooks",
     "ask_person": "definitions.pending",
     "flush_telemetry": "app.telemetry",

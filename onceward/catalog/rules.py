@@ -10,7 +10,7 @@ from onceward.base.names import check_count, check_scopes
 from onceward.base.units import Duration, positive_seconds
 from onceward.definitions.approval import Approval
 from onceward.definitions.context import CallHook
-from onceward.definitions.effects import Effect, Keyed, Read, Reconciled
+from onceward.definitions.effects import Effect, Keyed, Read, Reconciled, Transactional
 from onceward.definitions.tool import AnyTool
 
 DEFAULT_APPROVAL = Approval("operators")
@@ -51,7 +51,7 @@ class ToolRule:
         check_count(f"The retries of the rule for {self.pattern!r}", self.retries, least=0)
         if not isinstance(self.use_when, str):
             raise ConfigurationError(f"{who} needs use_when as text.")
-        if not isinstance(self.effect, Effect | None):
+        if not isinstance(self.effect, Read | Keyed | Reconciled | None):
             raise ConfigurationError(f"{who} has the effect {self.effect!r}. Use Read(), Keyed() or Reconciled(fn).")
         if isinstance(self.approval, str) or not all(isinstance(each, Approval) for each in approvals_of(self)):
             raise ConfigurationError(f"{who} needs approval=Approval('role'), or a list of them.")
@@ -90,7 +90,8 @@ def _unless_read(effect: Effect | None) -> Effect | None:
 def governed(tool: AnyTool, rule: ToolRule) -> AnyTool:
     """A copy of `tool` under `rule`. What it declares itself is never lifted: approvals, scopes, how it writes."""
     tool = copy.copy(tool)
-    if not isinstance(tool.effect, Keyed | Reconciled) and not (tool.identity and isinstance(rule.effect, Read)):
+    declared = isinstance(tool.effect, Keyed | Reconciled | Transactional)
+    if not declared and not (tool.identity and isinstance(rule.effect, Read)):
         tool.effect = rule.effect or tool.effect
     if rule.identity:
         tool.effect = _unless_read(tool.effect)

@@ -10,8 +10,13 @@ from onceward.definitions.files import Files
 
 if TYPE_CHECKING:
     import httpx
+    from sqlalchemy import Connection
 
     from onceward.definitions.toolbox import OpenToolbox
+
+TRANSACT = "transact"
+"""In the scratch of a `Transactional` call: what runs the tool's function in a transaction."""
+TRANSACTION = "transaction"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +47,14 @@ class Context:
         if self._files is None:
             raise ConfigurationError("Only a call inside a run has a workspace.")
         return self._files
+
+    @property
+    def transaction(self) -> "Connection":
+        """Of a `Transactional` tool. It commits if the tool returns, and is rolled back if it raises."""
+        connection: Connection | None = self._scratch.get(TRANSACTION)
+        if connection is None:
+            raise ConfigurationError("Only the body of a tool with effect=Transactional(engine) has ctx.transaction.")
+        return connection
 
     def as_actor(self) -> str:
         """The actor, for a tool that is about to use that person's own rights. The run is then private to them.

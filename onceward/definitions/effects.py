@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from onceward.base.errors import ConfigurationError, OncewardError
 from onceward.base.units import Duration, positive_seconds, seconds
 from onceward.definitions.context import CallHook
+
+if TYPE_CHECKING:
+    from sqlalchemy import Engine
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,39 @@ class Reconciled:
         seconds(self.settle, "Reconciled's settle")
 
 
-Effect = Read | Keyed | Reconciled
+@dataclass(frozen=True)
+class Transactional:
+    """The tool's SQL on `ctx.transaction` commits together with the record that it ran, so no outcome is unknown.
+
+    `engine` is a SQLAlchemy engine of your own database, SQLite or Postgres.
+    """
+
+    engine: "Engine"
+
+    def __post_init__(self) -> None:
+        from sqlalchemy import Engine
+
+        if hasattr(self.engine, "sync_engine"):
+            raise ConfigurationError(
+                "Transactional cannot use an AsyncEngine, whose connections belong to your event loop. "
+                "Give it create_engine(...) of the same database, and write the tool with a plain `def`."
+            )
+        if not isinstance(self.engine, Engine):
+            raise ConfigurationError(
+                f"Transactional takes a SQLAlchemy engine, not {type(self.engine).__name__}. Use create_engine(url)."
+            )
+        url, dialect = self.engine.url, self.engine.dialect
+        if dialect.name not in ("sqlite", "postgresql") or dialect.is_async:
+            raise ConfigurationError(
+                f"Transactional works with the synchronous drivers of SQLite and Postgres, not {url.drivername}. "
+                "Use one of those, or declare Keyed() or Reconciled(fn)."
+            )
+        in_memory = ":memory:" in (url.database or ":memory:") or url.query.get("mode") == "memory"
+        if dialect.name == "sqlite" and in_memory:
+            raise ConfigurationError("Transactional needs a database that outlasts a crash. Give SQLite a file.")
+
+
+Effect = Read | Keyed | Reconciled | Transactional
 
 
 class _NotDone(Enum):

@@ -25,8 +25,8 @@ from onceward.base.serialization import fingerprint, round_trip
 from onceward.base.units import Duration, positive_seconds
 from onceward.definitions.approval import Approval
 from onceward.definitions.arguments import Place, differences, raw
-from onceward.definitions.context import CallHook, Context
-from onceward.definitions.effects import Effect, Read, Reconciled, ToolError
+from onceward.definitions.context import TRANSACT, CallHook, Context
+from onceward.definitions.effects import Effect, Read, Reconciled, ToolError, Transactional
 
 ValuePath = tuple[str | int, ...]
 
@@ -327,6 +327,8 @@ class Tool(Generic[P, R]):
         if self._signature.context_parameter:
             given[self._signature.context_parameter] = ctx
         function: Callable[..., Any] = self.function
+        if isinstance(self.effect, Transactional):
+            return ctx._scratch[TRANSACT](partial(function, **given))
         return function(**given)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -379,7 +381,13 @@ class Tool(Generic[P, R]):
         if inspect.isgeneratorfunction(runs) or inspect.isasyncgenfunction(runs):
             raise ConfigurationError(f"{who} is a generator, whose body would never run. Return a list instead.")
         if not isinstance(self.effect, Effect | None):
-            raise ConfigurationError(f"{who} has the effect {self.effect!r}. Use Read(), Keyed() or Reconciled(fn).")
+            raise ConfigurationError(
+                f"{who} has the effect {self.effect!r}. Use Read(), Keyed(), Reconciled(fn) or Transactional(engine)."
+            )
+        if isinstance(self.effect, Transactional) and inspect.iscoroutinefunction(runs):
+            raise ConfigurationError(f"{who} is Transactional, and ctx.transaction blocks. Use `def`, not `async def`.")
+        if isinstance(self.effect, Transactional) and not self._signature.context_parameter:
+            raise ConfigurationError(f"{who} is Transactional, so it must take `ctx` and write on ctx.transaction.")
         if not all(isinstance(rule, Approval) for rule in self.approvals):
             raise ConfigurationError(f"{who} needs approval=Approval('role'), or a list of them.")
         if self.identity is not None and not callable(self.identity):
@@ -429,7 +437,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[_Optio
     """Make a function a tool. Its signature is the schema and its docstring the description.
 
     Args:
-        effect: `Read()`, `Keyed()` or `Reconciled(fn)`. With none, a person settles an unknown outcome.
+        effect: `Read()`, `Keyed()`, `Reconciled(fn)` or `Transactional(engine)`. With none, a person settles an
+            unknown outcome.
         approval: A rule, or several; every rule whose `when` holds must be met.
         identity: `fn(ctx, args)` naming the thing written, so that it is written once in the whole tenant.
         aliases: Former names, so that writes made under them are still not repeated.

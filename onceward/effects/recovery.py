@@ -1,15 +1,18 @@
 """Deals with a write whose outcome is unknown."""
 
+import threading
 from collections.abc import Callable, Sized
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 from onceward.base.serialization import fingerprint
 from onceward.base.units import seconds, spoken
-from onceward.definitions.effects import NOT_DONE, Reconciled
+from onceward.definitions.effects import NOT_DONE, Reconciled, Transactional
 from onceward.definitions.pending import Pending
+from onceward.definitions.tool import AnyTool
 from onceward.definitions.toolbox import ReconnectError
 from onceward.effects.call import Bound, bind, pending, result_of_write, to_reconnect
+from onceward.effects.transactional import find_outcome
 from onceward.effects.write import MAX_CRASHES, dispatch, key_is_remembered
 from onceward.ledger.processes import pid_of
 from onceward.ledger.rows import RunRow
@@ -25,6 +28,7 @@ from onceward.worker.task import Task
 
 MAX_LOOKUPS = 8
 _LONGEST_PAUSE = 3600
+_DATABASE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,11 @@ async def _recover(hop: Hop, call: Call, live: list[LiveSender]) -> list[f.Fact]
     """Goes by the more cautious of the effect class that was recorded and today's."""
     assert call.intent_seq is not None
     intent: f.IntentRecorded = hop.fact(call.intent_seq)
+    tool = (
+        hop.runtime.known_tool(hop.row.agent, call.tool, hop.row.tenant) if intent.effect == "transactional" else None
+    )
+    if tool and isinstance(tool.effect, Transactional):
+        return await _ask_database(hop, call, tool, tool.effect, intent)
     bound = await bind(hop, call, intent.key)
     if isinstance(bound, f.AttemptFailed | f.CallHeld | f.RunStuck):
         return [bound]
@@ -91,6 +100,8 @@ async def _recover(hop: Hop, call: Call, live: list[LiveSender]) -> list[f.Fact]
         raise _CannotTell(f"{who} found no trace of it while it could still be sent, so that needs a second look.")
     if intent.effect == "manual" or today is None:
         raise _CannotTell("The tool declares no safe way to find out.")
+    if intent.effect == "transactional" or isinstance(today, Transactional):
+        raise _CannotTell("The tool's effect class has changed since.")
     if intent.forgotten == "any_key":
         raise _CannotTell("It would have had another key, so the target could not tell a repeat.")
     if intent.effect == "reconciled":
@@ -102,6 +113,25 @@ async def _recover(hop: Hop, call: Call, live: list[LiveSender]) -> list[f.Fact]
     if call.failures > bound.tool.retries or call.crashes >= MAX_CRASHES:
         raise _CannotTell(f"It was sent {call.attempts} times under one key.")
     return await dispatch(hop, bound, intent)
+
+
+async def _ask_database(
+    hop: Hop, call: Call, tool: AnyTool, effect: Transactional, intent: f.IntentRecorded
+) -> list[f.Fact]:
+    """Its answer is final whatever the sender is doing, so it is asked until it gives one, and no person is."""
+    hop.require_time(_DATABASE_SECONDS, f"The look-up of {tool.name!r}")
+    ask = partial(find_outcome, effect.engine, hop.row.id, intent.key, intent.sender.id if intent.sender else None)
+    task = Task.of(ask, _DATABASE_SECONDS, threading.Event())
+    gave_up = not await hop.wait_for(task, give_up=lambda: False) and task.abandon()
+    if gave_up or task.error:
+        why = describe_error(task.error) if task.error else "the database gave no answer in time"
+        return [f.LookupFailed(call=call.number, error=why, retry_at=hop.retry_at(call.lookups))]
+    if task.value is not NOT_DONE:
+        result = result_of_write(hop, tool, task.value)
+        return [f.OutcomeReported(call=call.number, source="lookup", happened=True, result=result)]
+    if intent.forgotten == "any_key":
+        raise _CannotTell("The database has no record of it, but it would have had another key.")
+    return [f.OutcomeReported(call=call.number, source="lookup", happened=False)]
 
 
 async def _look_up(

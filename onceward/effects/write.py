@@ -8,12 +8,14 @@ from onceward.base.errors import LedgerError
 from onceward.base.redaction import scrub_message
 from onceward.base.serialization import fingerprint, plain
 from onceward.base.units import seconds, spoken
-from onceward.definitions.effects import Effect, Keyed, Reconciled, ToolError
+from onceward.definitions.context import TRANSACT
+from onceward.definitions.effects import Effect, Keyed, Reconciled, ToolError, Transactional
 from onceward.definitions.pending import Pending
 from onceward.definitions.toolbox import CHANGES, RETURNED
 from onceward.effects.approval import Cleared, gate, numbered
 from onceward.effects.call import Bound, bind, failed, keep_files, pending, refused, result_of_write
 from onceward.effects.deduplication import deduplicate
+from onceward.effects.transactional import transact
 from onceward.ledger import claims, pauses
 from onceward.ledger.commit import RunTransaction
 from onceward.state import facts as f
@@ -60,7 +62,7 @@ async def dispatch(hop: Hop, bound: Bound, earlier: f.IntentRecorded | None = No
         return numbered(hop, intent)
     hop.require_time(bound.tool.timeout, f"After its checks, the tool {bound.tool.name!r}")
     senders = hop.ledger.senders
-    hop.attempt = attempt = senders.begin(hop.row, keyless=intent.effect != "keyed")
+    hop.attempt = attempt = senders.begin(hop.row, keyless=intent.effect in ("reconciled", "manual"))
     try:
         if (instead := record_intent(hop, bound, intent, attempt)) is not None:
             senders.end(attempt)
@@ -123,6 +125,8 @@ def _recorded(effect: Effect | None) -> tuple[f.EffectClass, float]:
             return "keyed", seconds(effect.ttl)
         case Reconciled():
             return "reconciled", seconds(effect.settle)
+        case Transactional():
+            return "transactional", 0
     return "manual", 0
 
 
@@ -183,6 +187,8 @@ def _assume_sent(hop: Hop, bound: Bound, intent: f.IntentRecorded, restore: paus
 async def _send(hop: Hop, bound: Bound, attempt: str) -> Any:
     """Never cancelled, even if it is async: what it has handed to a thread would go on, unseen."""
     bound.ctx._scratch[CHANGES] = []
+    if isinstance(effect := bound.tool.effect, Transactional):
+        bound.ctx._scratch[TRANSACT] = partial(transact, effect.engine, bound.tool, bound.ctx, attempt)
     try:
         return await bound.invoke()
     finally:

@@ -11,7 +11,7 @@ from onceward.definitions.messages import ResultStatus, Usage
 
 Ending = Literal["completed", "failed", "cancelled", "timed_out"]
 CallKind = Literal["read", "ordered", "write", "child"]
-EffectClass = Literal["keyed", "reconciled", "manual"]
+EffectClass = Literal["keyed", "reconciled", "transactional", "manual"]
 Hold = Literal[
     "approval",
     "backoff",
