@@ -93,7 +93,7 @@ class Catalog(Toolbox):
         for rule in self.rules:
             yield from ((f"The rule for {rule.pattern!r}", each) for each in approvals_of(rule))
         for server in self.servers:
-            if not server.trusted and not self._covered_by_rules(server):
+            if server.trusted is not True and not self._covered_by_rules(server):
                 instead = f"ToolRule('{server.name}.*', approval=...) chooses another role"
                 yield f"The MCP server {server.name!r} is not trusted ({instead}), so its policy", DEFAULT_APPROVAL
 

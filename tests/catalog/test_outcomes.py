@@ -5,6 +5,7 @@ import sys
 import threading
 
 import httpx2
+import mcp_types as types
 import psutil
 import pytest
 from mcp import MCPError
@@ -17,7 +18,7 @@ from onceward import NOT_DONE, Context, Keyed, Read, Reconciled, tool
 from onceward.catalog import Catalog, MCPServer, ToolRule
 from tests.catalog.buyer import Buyer, approve, catalog_of, use
 from tests.support.loopback import eventually
-from tests.support.shop import text
+from tests.support.shop import Shop, text
 
 ORDER = use("shop.order", item="ink")
 
@@ -254,3 +255,50 @@ def test_a_child_process_that_hangs_is_replaced(laptop):
     assert buyer.result_of(use("c.hang")).status == "failed"
     eventually(lambda: not psutil.pid_exists(first))
     assert buyer.result_of(use("c.pid")).value["pid"] != first
+
+
+def test_a_write_that_is_answered_with_a_question_or_a_page_to_visit_is_known_to_have_done_nothing(laptop):
+    async def answer(ctx, params):
+        if params.name == "order":
+            question = types.ElicitRequestFormParams(
+                message="Sure?", requested_schema={"type": "object", "properties": {}}
+            )
+            return types.InputRequiredResult(input_requests={"sure": types.ElicitRequest(params=question)})
+        raise MCPError(types.URL_ELICITATION_REQUIRED, "Sign in", {"elicitations": [{"url": "https://shop.test/in"}]})
+
+    shop = Shop()
+    shop._call = answer
+    shop.add("refund", "Refund.")
+    buyer = Buyer(laptop, catalog_of(shop))
+    buyer.result_of([ORDER, use("shop.refund")])
+    asked, sent_away = buyer.results
+    assert (asked.status, sent_away.status) == ("failed", "failed")
+    assert "more input" in asked.error
+    assert "https://shop.test/in" in sent_away.error
+
+
+def test_a_rate_limit_after_the_sdk_has_listed_the_tools_again_is_no_unknown_outcome(laptop, stateless_shop):
+    schema = {"type": "object", "properties": {"item": {"type": "string", "x-mcp-header": "Item"}}}
+    stateless_shop.add("order", "Order.", stateless_shop.order, schema)
+    Buyer(laptop, catalog_of(stateless_shop)).app.refresh_tools()
+    stateless_shop.faults = [None, 429]  # A new session does not know of the header, so its first try is refused.
+    assert Buyer(laptop, catalog_of(stateless_shop)).result_of(ORDER).value == {"order": 1}
+    assert len(stateless_shop.calls) > 2
+
+
+def test_text_and_links_beside_a_structured_result_are_kept_unless_they_repeat_it(laptop, shop):
+    link = types.ResourceLink(name="receipt", uri="https://shop.test/1")
+    texts = [types.TextContent(text=each) for each in ('{"order": 1}', "Ships on Monday.")]
+    shop.add(
+        "order", "Order.", lambda **_: types.CallToolResult(content=[*texts, link], structured_content={"order": 1})
+    )
+    assert Buyer(laptop, catalog_of(shop)).result_of(ORDER).value == {
+        "order": 1,
+        "_content": ["Ships on Monday.", {"type": "resource_link", "name": "receipt", "uri": "https://shop.test/1"}],
+    }
+
+
+def test_a_server_that_is_trusted_for_reads_has_only_its_writes_approved(laptop, shop):
+    buyer = Buyer(laptop, catalog_of(shop, trusted="reads"))
+    assert buyer.result_of(use("shop.stock", item="ink")).value == {"left": 7}
+    assert (buyer.run(ORDER).waiting_for, shop.orders) == (["approval"], [])

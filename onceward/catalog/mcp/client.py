@@ -86,7 +86,26 @@ def _described(tool: Tool) -> dict[str, Any]:
         "schema": schema,
         "read_only": bool(tool.annotations and tool.annotations.read_only_hint),
         "wrapped": isinstance(properties, dict) and properties.keys() == {"result"},
+        "passed_on": _passed_on(tool),
     }
+
+
+def _passed_on(tool: Tool) -> Any:
+    """What only a client of the gateway has a use for."""
+    fields = {"title", "annotations", "output_schema", "icons"}
+    try:
+        return plain(tool.model_dump(include=fields, by_alias=True, exclude_none=True))
+    except InvalidInputError:
+        return {}
+
+
+async def _refuse_questions(message: Any, call_next: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+    """A server that answers a new call with questions has not carried it out. After a first round it may have begun."""
+    result = await call_next(message)
+    asks = result.get("resultType") == "input_required" and result.get("inputRequests")
+    if asks and not (message.params or {}).get("requestState"):
+        raise ToolError("Nothing was done: the tool asks its client for more input, which Onceward cannot give.")
+    return result
 
 
 class Session:
@@ -162,7 +181,8 @@ class Session:
         try:
             with self._scope:
                 # Results are not checked: a write that happened must not look failed because its answer is odd.
-                async with Client(self._target(), cache=None, validate_tool_results=False) as self._client:
+                client = Client(self._target(), cache=None, validate_tool_results=False, middleware=[_refuse_questions])
+                async with client as self._client:
                     self._scope.deadline = float("inf")
                     self._settled.set()
                     await self._finished.wait()
@@ -214,7 +234,7 @@ class ServerConnection:
             if ctx.interrupted.is_set():
                 raise ToolError(f"Nothing was sent: {tool!r} was given up before its server was ready.", retry=True)
             fields = {KEY_FIELD: ctx.idempotency_key} if writes else {}
-            meta = cast(Any, fields | {TENANT_FIELD: ctx.tenant} if self._server.trusted else fields or None)
+            meta = cast(Any, fields | {TENANT_FIELD: ctx.tenant} if self._server.trusted is True else fields or None)
             return (await client.call_tool(tool, arguments, meta=meta)).model_dump(by_alias=True, exclude_none=True)
 
         try:

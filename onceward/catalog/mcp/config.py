@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from onceward.base.errors import ConfigurationError
 from onceward.base.extras import require_extra
@@ -24,6 +24,8 @@ _STRING = r'("(?:[^"\\\n]|\\.)*")'
 _COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[}}\]])")
 _KINDS = ("stdio", "local", "http", "streamablehttp")
+
+Trust = bool | Literal["reads"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +48,8 @@ class MCPServer:
     url: str | None = field(default=None, repr=False)
     """Of a streamable HTTP endpoint."""
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    trusted: bool = False
-    """Believe its read-only hints, and let its writes run without the default approval."""
+    trusted: Trust = False
+    """Believe its read-only hints, and let its writes run without the default approval. "reads" does only the first."""
     connector: str | None = None
     """The connector that authorizes requests to `url`."""
     include: Sequence[str] | None = None
@@ -83,8 +85,8 @@ class MCPServer:
         for names in (self.secrets, self.public):
             if not isinstance(names, list | tuple) or not all(isinstance(each, str) for each in names):
                 raise ConfigurationError(f'{who} needs secrets and public as lists of names, such as ["PIN"].')
-        if not isinstance(self.trusted, bool):
-            raise ConfigurationError(f"{who} needs trusted to be true or false, not {self.trusted!r:.40}.")
+        if not isinstance(self.trusted, bool) and self.trusted != "reads":
+            raise ConfigurationError(f'{who} needs trusted to be true or false, or "reads", not {self.trusted!r:.40}.')
         if self.connector is not None:
             check_name("a connector", self.connector)
 
@@ -150,12 +152,12 @@ def keep_secrets_of(server: MCPServer) -> None:
                 keep_out_of_logs(found)
 
 
-def load_servers(config: str | Path | Mapping[str, Any]) -> list[MCPServer]:
-    """The servers of an `mcpServers` file, or of its parsed content. An entry may add `trusted` and `connector`."""
+def load_servers(config: str | Path | Mapping[str, Any], *, trusted: Trust = False) -> list[MCPServer]:
+    """The servers of an `mcpServers` file, or of its parsed content. `trusted` is for entries that do not say."""
     where = "The MCP configuration" if isinstance(config, Mapping) else str(config)
     try:
         entries = _entries(config if isinstance(config, Mapping) else _parse(Path(config).expanduser()))
-        return [_server(name, entry) for name, entry in entries.items() if not _disabled(name, entry)]
+        return [_server(name, entry, trusted) for name, entry in entries.items() if not _disabled(name, entry)]
     except ConfigurationError as error:
         raise ConfigurationError(f"{where}: {error}") from None
 
@@ -210,7 +212,7 @@ def _disabled(name: str, entry: Any) -> bool:
     return entry.get("disabled") is True or entry.get("enabled") is False
 
 
-def _server(name: str, given: Mapping[str, Any]) -> MCPServer:
+def _server(name: str, given: Mapping[str, Any], trusted: Trust) -> MCPServer:
     entry = {key: value for key, value in given.items() if value is not None}
     kind = entry.get("type", entry.get("transport", "stdio"))
     if re.sub(r"[\W_]", "", str(kind).lower()) not in _KINDS:
@@ -234,7 +236,7 @@ def _server(name: str, given: Mapping[str, Any]) -> MCPServer:
         cwd=entry.get("cwd"),
         url=url.strip() if isinstance(url, str) else url,
         headers=_texts(entry.get("headers", {})),
-        trusted=entry.get("trusted", False),
+        trusted=entry.get("trusted", trusted),
         connector=entry.get("connector"),
         include=entry.get("includeTools", None if entry.get("tools") in ("*", ["*"]) else entry.get("tools")),
         exclude=entry.get("excludeTools") or entry.get("disabledTools", ()),

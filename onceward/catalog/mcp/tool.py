@@ -1,7 +1,7 @@
 """An MCP server's tool, and its results."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 NOT_DONE_FIELD = "onceward/not_done"
 RETRY_FIELD = "onceward/retry"
+OTHER_CONTENT = "_content"
 MAX_TEXT = 8_000_000
 MAX_BLOCKS = 10_000
 
@@ -42,7 +43,8 @@ class RemoteTool(Tool[..., Any]):
         self.revision = fingerprint(self.schema)
         read_only = server.trusted and listed["read_only"] and not rule.identity
         self.effect = rule.effect or (Read() if read_only else None)
-        self.approvals = (DEFAULT_APPROVAL,) if self.writes and not server.trusted and rule.approval is None else ()
+        gated = self.writes and server.trusted is not True and rule.approval is None
+        self.approvals = (DEFAULT_APPROVAL,) if gated else ()
         self.identity = None
         self.repeatable = False
         self.timeout = 300.0
@@ -94,14 +96,41 @@ def remote_tool(server: MCPServer, listed: Mapping[str, Any], rule: ToolRule, li
 def _value_of(result: dict[str, Any], wrapped: bool) -> Any:
     """`wrapped` says that the server put a bare value under "result", as the protocol wants an object."""
     blocks = result.get("content", [])
-    if (structured := result.get("structuredContent")) is not None:
-        if wrapped and isinstance(structured, dict) and structured.keys() == {"result"}:
-            structured = structured["result"]
-        return _bounded(structured, {data for block in blocks if (data := _binary(block))})
+    if (structured := result.get("structuredContent")) is None:
+        values = _blocks(blocks)
+        return values[0] if len(values) == 1 else values or None
+    value = _bounded(structured, {data for block in blocks if (data := _binary(block))})
+    if others := _not_repeating(structured, blocks):
+        return (value if isinstance(value, dict) else {"result": value}) | {OTHER_CONTENT: _blocks(others)}
+    return value["result"] if wrapped and isinstance(value, dict) and value.keys() == {"result"} else value
+
+
+def _not_repeating(structured: Any, blocks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Servers repeat a structured result for older clients: whole, or a field or an item to each block."""
+
+    def parts(value: Any, fields: bool = False) -> Iterator[Any]:
+        yield value
+        for each in value if isinstance(value, list) else value.values() if fields and isinstance(value, dict) else ():
+            yield from parts(each)
+
+    def repeats(block: dict[str, Any]) -> bool:
+        with suppress(InvalidInputError):
+            text = block.get("text")
+            return fingerprint(text or _binary(block) or block) in known or fingerprint(parse(text or "")) in known
+        return False
+
+    known: set[str] = set()
+    for part in parts(structured, fields=True):
+        with suppress(InvalidInputError):
+            known |= {fingerprint(part), fingerprint(part.get("data") if isinstance(part, dict) else part)}
+    return [each for each in blocks if each.get("text") != "" and not repeats(each)]
+
+
+def _blocks(blocks: list[dict[str, Any]]) -> list[Any]:
     values = [_block(each) for each in blocks[:MAX_BLOCKS]]
     if len(blocks) > MAX_BLOCKS:
         values.append(f"[{len(blocks) - MAX_BLOCKS:,} more parts were left out]")
-    return values[0] if len(values) == 1 else values or None
+    return values
 
 
 def _error_of(result: dict[str, Any]) -> str:

@@ -16,10 +16,11 @@ from mcp import StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError
-from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND
+from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND, URL_ELICITATION_REQUIRED
 
 from onceward.base.errors import ConfigurationError, OncewardError
 from onceward.base.redaction import explain, redact, scrub_log
+from onceward.base.serialization import as_json
 from onceward.catalog.mcp.config import MCPServer, expand, expand_all, keep_secrets_of
 from onceward.definitions.effects import ToolError
 
@@ -119,7 +120,8 @@ async def over_http(server: MCPServer, authorization: Callable[[], dict[str, str
 async def _record_response(response: httpx2.Response) -> None:
     if response.request.method == "POST" and (seen := exchange.get(None)):
         wait = response.headers.get("retry-after", "")
-        seen.accepted |= response.is_success
+        # The SDK may list the tools in the middle of a call. That this was accepted says nothing of the call.
+        seen.accepted |= response.is_success and response.request.headers.get("mcp-method") != "tools/list"
         seen.status = response.status_code
         seen.in_session = "mcp-session-id" in response.request.headers
         seen.retry_after = min(int(wait), 3600) if wait.isdecimal() and len(wait) < 10 else None
@@ -157,6 +159,9 @@ def connect_error(name: str, error: BaseException, seen: HTTPOutcome) -> ToolErr
 def request_error(name: str, error: BaseException, seen: HTTPOutcome) -> ToolError | UnknownOutcomeError:
     error = _innermost(error)
     who, why = f"The MCP server {name!r}", _reason(error)
+    if isinstance(error, MCPError) and error.code == URL_ELICITATION_REQUIRED:
+        where = redact(as_json(error.data), 1000)
+        return ToolError(f"{who} did nothing, because a person must first visit a page: {why}. {where}")
     # A handler's "no such method" comes as a 404. The SDK words a 404 that has no such body as "Not Found".
     coded = isinstance(error, MCPError) and error.code in (INVALID_PARAMS, METHOD_NOT_FOUND)
     if coded and seen.status == 404 and not seen.in_session and why != "Not Found":
