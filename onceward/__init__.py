@@ -5,6 +5,7 @@ import typing
 
 if typing.TYPE_CHECKING:
     from onceward.app.approvals import ApprovalRequest
+    from onceward.app.calls import CallResult
     from onceward.app.run import Receipt, Run
     from onceward.app.telemetry import flush_telemetry
     from onceward.base.errors import (
@@ -21,9 +22,20 @@ if typing.TYPE_CHECKING:
     from onceward.definitions.approval import Approval, Principal
     from onceward.definitions.context import Context
     from onceward.definitions.effects import NOT_DONE, Keyed, Read, Reconciled, ToolError, Transactional
-    from onceward.definitions.pending import Pending, ask_person, sleep
+    from onceward.definitions.pending import Pending, ask_person, sleep, wait_for_signal
     from onceward.definitions.tool import Tool, tool
-    from onceward.definitions.webhooks import Callback, Delivery, Start, Steer, Webhook
+    from onceward.definitions.webhooks import Callback, Delivery, Signal, Start, Steer, Webhook
+    from onceward.definitions.workflow import (
+        CallError,
+        Cancelled,
+        Denied,
+        Expired,
+        Failed,
+        Flow,
+        Voided,
+        Workflow,
+        workflow,
+    )
     from onceward.service import Onceward
     from onceward.telemetry.logs import JsonFormatter
 
@@ -32,11 +44,18 @@ __all__ = [
     "Agent",
     "Approval",
     "ApprovalRequest",
+    "CallError",
+    "CallResult",
     "Callback",
+    "Cancelled",
     "ConfigurationError",
     "ConflictError",
     "Context",
     "Delivery",
+    "Denied",
+    "Expired",
+    "Failed",
+    "Flow",
     "InvalidInputError",
     "JsonFormatter",
     "Keyed",
@@ -52,18 +71,23 @@ __all__ = [
     "Reconciled",
     "Run",
     "Schedule",
+    "Signal",
     "Start",
     "Steer",
     "Throttle",
     "Tool",
     "ToolError",
     "Transactional",
+    "Voided",
     "Webhook",
+    "Workflow",
     "ask_person",
     "flush_telemetry",
     "redact",
     "sleep",
     "tool",
+    "wait_for_signal",
+    "workflow",
 ]
 
 # Each name loads on first use: declaring a tool needs no database, and pytest imports this package for its plugin.
@@ -71,11 +95,18 @@ _MODULES = {
     "Agent": "definitions.agent",
     "Approval": "definitions.approval",
     "ApprovalRequest": "app.approvals",
+    "CallError": "definitions.workflow",
+    "CallResult": "app.calls",
     "Callback": "definitions.webhooks",
+    "Cancelled": "definitions.workflow",
     "ConfigurationError": "base.errors",
     "ConflictError": "base.errors",
     "Context": "definitions.context",
     "Delivery": "definitions.webhooks",
+    "Denied": "definitions.workflow",
+    "Expired": "definitions.workflow",
+    "Failed": "definitions.workflow",
+    "Flow": "definitions.workflow",
     "InvalidInputError": "base.errors",
     "JsonFormatter": "telemetry.logs",
     "Keyed": "definitions.effects",
@@ -92,18 +123,23 @@ _MODULES = {
     "Reconciled": "definitions.effects",
     "Run": "app.run",
     "Schedule": "definitions.agent",
+    "Signal": "definitions.webhooks",
     "Start": "definitions.webhooks",
     "Steer": "definitions.webhooks",
     "Throttle": "definitions.agent",
     "Tool": "definitions.tool",
     "ToolError": "definitions.effects",
     "Transactional": "definitions.effects",
+    "Voided": "definitions.workflow",
     "Webhook": "definitions.webhooks",
+    "Workflow": "definitions.workflow",
     "ask_person": "definitions.pending",
     "flush_telemetry": "app.telemetry",
     "redact": "base.redaction",
     "sleep": "definitions.pending",
     "tool": "definitions.tool",
+    "wait_for_signal": "definitions.pending",
+    "workflow": "definitions.workflow",
 }
 
 if not typing.TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any name.

@@ -14,6 +14,8 @@ from onceward.base.errors import ConfigurationError
 from onceward.base.redaction import keep_configured
 from onceward.definitions.agent import Agent
 from onceward.definitions.approval import Principal, Roles
+from onceward.definitions.tool import AnyTool
+from onceward.definitions.toolbox import Toolbox
 from onceward.definitions.webhooks import Callback
 from onceward.ledger.retention import register_ledger
 from onceward.models.prices import Price
@@ -32,7 +34,8 @@ class Onceward(AdminApplication):
     """A set of agents and the ledger that they run on.
 
     Args:
-        agents: The agents.
+        agents: The agents and workflows.
+        tools: Tools, and at most one `Catalog`, that are open to outside callers: `call`, the API and MCP.
         roles: Role names to actors, or `fn(tenant, role)` returning the actors.
         connectors: The outside systems that tools reach through `ctx.connector(name)`.
         prices: Model names to `Price`, where the built-in list is wrong or silent.
@@ -48,8 +51,9 @@ class Onceward(AdminApplication):
 
     def __init__(
         self,
-        agents: Sequence[Agent],
+        agents: Sequence[Agent] = (),
         *,
+        tools: Sequence[AnyTool | Toolbox] = (),
         roles: Roles | None = None,
         connectors: "Sequence[Connector]" = (),
         prices: Mapping[str, Price] | None = None,
@@ -65,7 +69,7 @@ class Onceward(AdminApplication):
         blobs: str | Path | None = None,
     ) -> None:
         super().__init__(
-            agents, roles or {}, Settings.load(home, database_url, blobs, prices or {}), name, inngest_client
+            agents, tools, roles or {}, Settings.load(home, database_url, blobs, prices or {}), name, inngest_client
         )
         if not isinstance(secrets, list | tuple) or not all(isinstance(each, str | None) for each in secrets):
             raise ConfigurationError('Onceward takes secrets as a list of their values: [os.environ["BANK_PIN"]].')
@@ -74,7 +78,13 @@ class Onceward(AdminApplication):
             keep_configured(client.event_key, client.signing_key, client.signing_key_fallback)
         self._ledger.database.opened = partial(register_ledger, self._ledger)
         self._authenticate = authenticate
-        self._declared = {"roles": roles, "connectors": connectors, "prices": prices, "authenticate": authenticate}
+        self._declared = {
+            "tools": tools,
+            "roles": roles,
+            "connectors": connectors,
+            "prices": prices,
+            "authenticate": authenticate,
+        }
         """What a test's copy of this app keeps, beside the agents."""
         if connectors:
             self._wire_connectors(connectors)

@@ -25,7 +25,8 @@ def new_run(ledger: Ledger, agent: Agent, value: Any, tenant: str, **details: An
         details["deadline_at"] = ledger.now() + agent.deadline
     limits = f.Limits(turns=agent.max_turns, tokens=agent.max_tokens, dollars=agent.max_dollars)
     details["depth_left"] = min(agent.max_depth, details.get("depth_left", agent.max_depth))
-    started = f.RunStarted(agent=agent.name, input=content, limits=limits, max_children=agent.max_children, **details)
+    details |= {"max_children": agent.max_children, "driver": agent.driver}
+    started = f.RunStarted(agent=agent.name, input=content, limits=limits, **details)
     run_id, key_digest = new_run_id(), started.key and fingerprint(started.key)
     row = RunRow.first(run_id, tenant, agent.name, key_digest=key_digest, input_digest=fingerprint(value))
     delay = 0.0
@@ -101,6 +102,11 @@ def _child(hop: AgentHop, child: Agent, call: Call) -> NewRun:
     run = new_run(hop.ledger, child, child.input.store(given), hop.row.tenant, parent=parent, **details)
     run.row.adopt(hop.row)
     return run
+
+
+def arguments_for(child: Agent, input: Any) -> Any:
+    """The call that starts it with this input."""
+    return input if _takes_an_object(child) else {"input": input}
 
 
 def _takes_an_object(child: Agent) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from onceward.agents.conversation import Conversations, paging_tool
 from onceward.base.errors import ConfigurationError, choices
@@ -14,6 +15,7 @@ from onceward.definitions.toolbox import OpenToolbox
 from onceward.ledger.store import Ledger
 from onceward.models import resolve
 from onceward.models.prices import Price
+from onceward.state import facts as f
 from onceward.worker.dispatch import Dispatcher
 from onceward.worker.hop import Hop
 from onceward.worker.runtime import Runtime
@@ -50,6 +52,13 @@ class AgentRuntime(Runtime):
         child = self.agents.get(name)
         return child if child and any(each in agent.children for each in child.names) else None
 
+    def asked(self, agent: Agent, tenant: str, number: int, tool: str, args: Any, **details: Any) -> f.Asked:
+        """A call as it is recorded. If today's tool is not known yet, the hop that finds it corrects its kind."""
+        found = self.known_tool(agent.name, tool, tenant)
+        kind = "child" if self.child_of(agent, tool) else found.kind if found else "read"
+        connectors = found.connectors if found else ()
+        return f.Asked(call=number, tool=tool, args=args, kind=kind, connectors=connectors, **details)
+
     def models_of(self, agent: Agent, instead: str | None = None) -> list[Model]:
         """In the order to try them. `instead` is a fork's choice, and may name one of the agent's own."""
         named: Sequence[str | Model] = agent.models or [
@@ -83,6 +92,6 @@ class _AgentTools:
         return self.agent.tool(name) or (self.runtime.read_result if name == "read_result" else None)
 
     def explain_missing(self, name: str) -> str:
-        if self.catalog:
+        if self.catalog and self.agent.driver != "workflow":
             return f"There is no tool {name!r}. Find the right name with search_tools."
         return f"There is no tool {name!r}. {choices(name, [*self.agent.tools, *self.agent.children])}"

@@ -159,16 +159,6 @@ def _calls(hop: AgentHop, agent: Agent, reply: Reply, taken_ids: set[str]) -> tu
             refusals.append(f.CallSettled(call=number, status="failed", error=problem))
         inner = unwrapped(args) if agent.catalog and call.tool == CALL_TOOL else None
         name, args = inner or (call.tool, args)
-        tool = hop.runtime.known_tool(agent.name, name, hop.row.tenant)
-        calls.append(
-            f.Asked(
-                call=number,
-                id=given_id,
-                tool=name,
-                args=args,
-                kind="child" if hop.runtime.child_of(agent, name) else tool.kind if tool else "read",
-                via=CALL_TOOL if inner else None,
-                connectors=tool.connectors if tool else (),
-            )
-        )
+        via = CALL_TOOL if inner else None
+        calls.append(hop.runtime.asked(agent, hop.row.tenant, number, name, args, id=given_id, via=via))
     return tuple(calls), refusals

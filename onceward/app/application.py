@@ -1,7 +1,9 @@
 """Starts runs, and finds them again."""
 
+import asyncio
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self, get_args
@@ -11,6 +13,7 @@ from sqlalchemy.exc import IntegrityError
 from onceward.agents.children import new_run
 from onceward.app.approvals import ApprovalRequest, find_request, open_requests
 from onceward.app.authorization import authorize
+from onceward.app.calls import CallResult, Calls
 from onceward.app.files import BlobFiles, Uploads
 from onceward.app.run import Run
 from onceward.app.runtime import Services, find_tool
@@ -29,16 +32,18 @@ from onceward.base.errors import (
     NotFoundError,
     choices,
 )
-from onceward.base.names import DEFAULT_TENANT, check_actor, check_name, check_tenant
+from onceward.base.names import DEFAULT_TENANT, check_actor, check_key, check_name, check_tenant
 from onceward.base.redaction import explain, scrub, scrub_message
 from onceward.base.serialization import fingerprint, plain
 from onceward.base.threads import run_sync
 from onceward.base.units import Duration, positive_seconds
 from onceward.catalog import runtime
-from onceward.definitions.agent import Agent
+from onceward.definitions.agent import Agent, OpenTools
 from onceward.definitions.approval import Roles
 from onceward.definitions.context import Context
 from onceward.definitions.effects import ToolError
+from onceward.definitions.tool import AnyTool
+from onceward.definitions.toolbox import Toolbox
 from onceward.effects.call import not_json
 from onceward.ledger.rows import RunRow, split_call_id
 from onceward.ledger.verify import WRONG_CHECKPOINT, audit, rebuild_checkpoint
@@ -50,7 +55,6 @@ if TYPE_CHECKING:
 
     from onceward.connectors import Connections, Connector
 
-MAX_KEY = 1000
 MAX_PAGE = 1000
 
 
@@ -60,6 +64,7 @@ class Application:
     def __init__(
         self,
         agents: Sequence[Agent],
+        tools: Sequence[AnyTool | Toolbox],
         roles: Roles,
         settings: Settings,
         name: str,
@@ -67,11 +72,13 @@ class Application:
     ) -> None:
         configure_telemetry()
         self._logs_metrics = logs_metrics()
-        everyone = gather_agents(agents, roles)
-        self.agents = {agent.name: agent for agent in everyone}
+        open_tools = OpenTools(tools) if tools else None
+        everyone = gather_agents(agents, open_tools, roles)
+        self.agents = {agent.name: agent for agent in everyone if agent is not open_tools}
         self.home = settings.home
         self._services = Services(check_name("an app", name), everyone, roles, settings, inngest_client)
         self._ledger = self._services.ledger
+        self._calls = Calls(self._services, open_tools, self._outside_a_run)
         self._files = BlobFiles(self._ledger.blobs)
         self._connections: Connections | None = None
         self._tokens = Tokens(self._ledger.database)
@@ -100,6 +107,41 @@ class Application:
     ) -> Run:
         """Commit a new run. The same `key` gives the same run, and with another input is an error."""
         return self._start(agent, input, key, tenant, actor, deadline, files)[0]
+
+    def call(
+        self,
+        tool: str | AnyTool,
+        args: Any = None,
+        *,
+        key: str,
+        tenant: str = DEFAULT_TENANT,
+        actor: str | None = None,
+        timeout: Duration | None = None,
+    ) -> CallResult:
+        """Call an open tool, once for each `key`. Returns when it has a result or needs someone, or at `timeout`.
+
+        The same key gives the same call, from any process, and with other arguments is an error.
+        """
+        run = self._calls.submit(tool, args, key=key, tenant=tenant, actor=actor)
+        with suppress(TimeoutError):
+            run.wait(timeout)
+        return self._calls.result(run)
+
+    async def acall(
+        self,
+        tool: str | AnyTool,
+        args: Any = None,
+        *,
+        key: str,
+        tenant: str = DEFAULT_TENANT,
+        actor: str | None = None,
+        timeout: Duration | None = None,
+    ) -> CallResult:
+        """As `call`, without holding a thread while it waits."""
+        run = await asyncio.to_thread(self._calls.submit, tool, args, key=key, tenant=tenant, actor=actor)
+        with suppress(TimeoutError):
+            await run._wait_async(timeout)
+        return await asyncio.to_thread(self._calls.result, run)
 
     def invoke(
         self,
@@ -189,7 +231,7 @@ class Application:
         self, name: str, args: Any, *, agent: str | None = None, tenant: str = DEFAULT_TENANT, actor: str | None = None
     ) -> Any:
         """Run a read tool outside any run, and return its result as JSON."""
-        agents = [self._agent(agent)] if agent else list(self.agents.values())
+        agents = [self._agent(agent)] if agent else list(self._services.runtime.agents.values())
         tool, ctx = find_tool(name, agents, self._services.catalogs, self._outside_a_run(tenant, actor))
         if tool.writes or tool.approvals:
             why = "writes" if tool.writes else "needs approval"
@@ -283,9 +325,7 @@ class Application:
         return found.names if found else (agent.encode("ascii", "replace").decode().replace("\0", "?"),)
 
     def _find(self, agent: Agent, key: str, tenant: str) -> RunRow | None:
-        if not isinstance(key, str) or not 0 < len(key) <= MAX_KEY:
-            raise InvalidInputError(f"A key must be text of 1 to {MAX_KEY:,} characters.")
-        return self._ledger.find_by_key(tenant, agent.names, fingerprint(key))
+        return self._ledger.find_by_key(tenant, agent.names, fingerprint(check_key(key)))
 
     def _moment(self, deadline: Duration | datetime | None) -> float | None:
         if deadline is None:
@@ -310,7 +350,8 @@ class Application:
         files: Uploads | None,
     ) -> tuple[Run, bool]:
         """The run, and whether this call made it."""
-        found = self._agent(agent)
+        if (found := self._agent(agent)).driver == "call":
+            raise InvalidInputError(f"{found.name!r} is no agent, but stands for the open tools. Use app.call.")
         workspace = self._files.first_workspace(check_tenant(tenant), files)
         row, fresh = self._open(found, input, key, tenant, actor, deadline=deadline, workspace=workspace)
         if fresh:

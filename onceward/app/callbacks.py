@@ -44,6 +44,8 @@ class CallbackOutboxHandler:
             occasion, details = _occasion(run.id, fact)
             if occasion in wanted.on:
                 data = {"run_id": run.id, "seq": seq, "agent": run.agent, "tenant": run.tenant, "parent": run.parent_id}
+                if occasion == "ended" and change.after.driver == "call":
+                    details |= _result_of_call(run.id, change.facts)
                 yield Notice(
                     {"type": f"run.{occasion}", "timestamp": plain(moment(change.now)), "data": data | details}
                 )
@@ -75,6 +77,11 @@ def outbox_handlers_for(callbacks: Sequence[Callback]) -> list[CallbackOutboxHan
     return [CallbackOutboxHandler(each) for each in callbacks]
 
 
+def _result_of_call(run_id: str, facts: Sequence[f.Fact]) -> dict[str, str]:
+    settled = [each for each in facts if isinstance(each, f.CallSettled)]
+    return {"call_id": call_id(run_id, settled[-1].call), "call_status": settled[-1].status} if settled else {}
+
+
 def _occasion(run_id: str, fact: f.Fact) -> tuple[Occasion | None, dict[str, str]]:
     """Ids only: the receiver reads the content through the API, with its own rights."""
     match fact:
@@ -84,7 +91,10 @@ def _occasion(run_id: str, fact: f.Fact) -> tuple[Occasion | None, dict[str, str
             return "stuck", {}
         case f.ApprovalRequested():
             return "waiting", {"waiting_for": "approval", "approval_id": approval_id(run_id, fact.request)}
-        case f.CallHeld(hold="unknown_outcome" | "reconnect" | "resume") | f.CallPending(hold="input" | "callback"):
+        case (
+            f.CallHeld(hold="unknown_outcome" | "reconnect" | "resume")
+            | f.CallPending(hold="input" | "callback" | "signal")
+        ):
             return "waiting", {"waiting_for": fact.hold, "call_id": call_id(run_id, fact.call)}
         case f.CallHeld(hold="sender", still=False):
             return "waiting", {"waiting_for": "unknown_outcome", "call_id": call_id(run_id, fact.call)}

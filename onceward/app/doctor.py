@@ -144,7 +144,7 @@ def _run_problems(app: Application) -> Iterator[Check]:
 def models(app: Application) -> Iterator[Check]:
     """A hosted one is asked for one word, which is the only proof that its key, name and options work together."""
     found: list[Model] = []
-    for agent in app.agents.values():
+    for agent in (each for each in app.agents.values() if each.driver == "model"):
         try:
             found += app._services.runtime.models_of(agent)
         except OncewardError as error:

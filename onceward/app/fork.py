@@ -42,6 +42,10 @@ def fork(
             state, head = apply(state, entry.fact), entry.hash
         elif getattr(entry.fact, "call", None) in state.calls:
             later.append(entry.fact)
+    if state.driver == "call":
+        raise ConflictError(f"{run_id} is one call, which cannot be forked. Make it again under a new key.")
+    if state.driver == "workflow" and (state.stopping or not state.workflow):
+        raise ConflictError(f"The workflow of {run_id} had ended or been stopped by then. Fork an earlier hop.")
     forked = f.RunForked(
         origin=run_id,
         hop=origin.hops if hop is None else hop,

@@ -1,8 +1,9 @@
 """A handle on one run: read it, steer it, stop it, and answer for its calls."""
 
+import asyncio
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import IO, Any, Literal
@@ -15,7 +16,7 @@ from onceward.app.signals import SentSignal, send_signal
 from onceward.app.snapshot import RunSnapshot
 from onceward.app.views import CallView, TimelineEntry, Write
 from onceward.base.errors import ConfigurationError, ConflictError, InvalidInputError, NotAllowedError, NotFoundError
-from onceward.base.names import check_actor, check_count, check_dollars
+from onceward.base.names import check_actor, check_count, check_dollars, check_name
 from onceward.base.redaction import scrub
 from onceward.base.serialization import plain
 from onceward.base.units import Duration, seconds, spoken
@@ -75,10 +76,7 @@ class Run:
         agent = self._services.runtime.agents.get(self.agent)
         if agent is None or snapshot.status != "completed":
             return snapshot.output()
-        try:
-            return agent.output.load(snapshot.output())
-        except InvalidInputError:  # The type has changed since. The answer is still worth having.
-            return snapshot.output()
+        return agent.output.load_or_keep(snapshot.output())
 
     @property
     def reason(self) -> str | None:
@@ -142,14 +140,25 @@ class Run:
 
     def wait(self, timeout: Duration | None = None) -> "Run":
         """Block until the run has ended, is stuck, or needs someone outside. Raises TimeoutError."""
-        give_up_at = math.inf if timeout is None else time.monotonic() + seconds(timeout, "The timeout")
-        self._services.take_over([self.id, *(row.id for row in self.snapshot().descendants(queries.unfinished))])
+        time_left = self._begin_wait(timeout)
         with self._ledger.waiters.on(self.id) as pause:
-            while not (snapshot := self.snapshot()).at_rest:
-                if (left := give_up_at - time.monotonic()) <= 0:
-                    raise TimeoutError(f"{self.id} is still {snapshot.status} after {spoken(seconds(timeout or 0))}.")
+            while left := time_left():
                 pause(left)
         return self
+
+    def __await__(self) -> Generator[Any, None, "Run"]:
+        """As `wait`, without holding a thread. For a timeout, use `asyncio.timeout`."""
+        return self._wait_async(None).__await__()
+
+    def send(self, name: str, value: Any = None, *, actor: str | None = None, key: str | None = None) -> bool:
+        """Send a signal. It is kept until the run waits for it, and voids nothing. False if `key` was used before."""
+        self._authorize(actor, "steer")
+        try:
+            check_name("a signal", name)
+        except ConfigurationError as error:
+            raise InvalidInputError(str(error)) from None
+        signal = f.SignalReceived(name=name, value=self._store(value, "The signal"), actor=optional_actor(actor))
+        return not send_signal(self._services, self.id, signal, key).repeated
 
     def steer(self, text: str, *, actor: str | None = None, key: str | None = None) -> Receipt:
         """Send the model a message. Writes not yet dispatched are void, in working descendants too.
@@ -286,6 +295,28 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.agent}>"
+
+    async def _wait_async(self, timeout: Duration | None) -> "Run":
+        # Each look at the ledger borrows a thread, since it may wait for a lock.
+        time_left = await asyncio.to_thread(self._begin_wait, timeout)
+        with self._ledger.waiters.on_loop(self.id) as pause:
+            while left := await asyncio.to_thread(time_left):
+                await pause(left)
+        return self
+
+    def _begin_wait(self, timeout: Duration | None) -> Callable[[], float]:
+        """Returns a function that says how long there is still to wait: 0 once the run is at rest."""
+        give_up_at = math.inf if timeout is None else time.monotonic() + seconds(timeout, "The timeout")
+        self._services.take_over([self.id, *(row.id for row in self.snapshot().descendants(queries.unfinished))])
+
+        def time_left() -> float:
+            if (snapshot := self.snapshot()).at_rest:
+                return 0
+            if (left := give_up_at - time.monotonic()) <= 0:
+                raise TimeoutError(f"{self.id} is still {snapshot.status} after {spoken(seconds(timeout or 0))}.")
+            return left
+
+        return time_left
 
     def _authorize(self, actor: str | None, act: Act) -> None:
         authorize(self._services.runtime, self._row, optional_actor(actor), act)

@@ -225,6 +225,7 @@ class Services:
         self._closed = self.steps.draining = True
         self.local.close(timeout)
         self.runtime.abandoned_tasks.wait(_EXIT_SECONDS if timeout is None else min(timeout, _EXIT_SECONDS))
+        self.steps.workflows.close()
         for close in self.closers:
             close()
         for catalog in set(self.catalogs.values()):

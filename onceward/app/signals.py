@@ -10,6 +10,8 @@ from onceward.ledger.rows import call_id
 from onceward.state import facts as f
 from onceward.state.run import Call, State
 
+MAX_KEPT_SIGNALS = 1000
+
 
 @dataclass(frozen=True)
 class SentSignal:
@@ -50,6 +52,12 @@ def _accepts(run: RunTransaction, state: State, signal: f.Fact) -> bool:
     match signal:
         case f.MessageReceived(forwarded=True):
             return not state.ended
+        case f.SignalReceived() if state.ended or state.stopping or state.driver == "call":
+            raise ConflictError(f"{run_id} {'has ended' if state.ended else 'waits for none'}, and takes no signal.")
+        case f.SignalReceived() if len(state.signals) >= MAX_KEPT_SIGNALS and not _is_awaited(state, signal):
+            raise ConflictError(f"{run_id} has {MAX_KEPT_SIGNALS:,} signals that it has not received. Try again later.")
+        case f.MessageReceived() if state.ended and state.driver != "model":
+            raise ConflictError(f"{run_id} has ended, and has no model to take a message. Start a new run.")
         case f.MessageReceived() if state.ended and state.parent:
             # Its parent has its result, and could no longer stop it or pay for it.
             raise ConflictError(f"{run_id} is a child run that has ended. Steer {state.parent.run}, or fork this one.")
@@ -69,6 +77,10 @@ def _accepts(run: RunTransaction, state: State, signal: f.Fact) -> bool:
         case f.OutcomeReported(source="callback"):
             return _accepts_result(run, state, signal)
     return True
+
+
+def _is_awaited(state: State, signal: f.SignalReceived) -> bool:
+    return any((call.hold, call.awaits) == ("signal", signal.name) for call in state.calls.values())
 
 
 def _check_raise(run_id: str, present: f.Limits, wanted: f.Limits) -> None:

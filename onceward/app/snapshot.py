@@ -163,7 +163,15 @@ class RunSnapshot:
 
     def output_content(self) -> f.Content | None:
         answered = self.status == "completed" and not self.row.erased_at
-        return self._fact(self.state.reply_seq).output if answered else None
+        fact = self._fact(self.state.reply_seq) if answered else None
+        output: f.Content | None = fact and (fact.result if isinstance(fact, f.CallSettled) else fact.output)
+        return output
+
+    def outcome(self, number: int) -> f.CallSettled | f.DoubtCleared | None:
+        """The latest word on a call's result. It reads the whole history."""
+        facts = (*(entry.fact for entry in self._ledger.journal.entries(self.row)), *self.unread)
+        found = [x for x in facts if isinstance(x, f.CallSettled | f.DoubtCleared) and x.call == number]
+        return found[-1] if found else None
 
     def open_calls(self) -> list[CallView]:
         return [self._open_call(call) for call in self.state.calls.values()]

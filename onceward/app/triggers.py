@@ -25,9 +25,11 @@ from onceward.base.threads import run_sync
 from onceward.base.units import positive_seconds
 from onceward.definitions.agent import Agent
 from onceward.definitions.webhooks import (
+    Action,
     Delivery,
     Handler,
     Identity,
+    Signal,
     Start,
     Steer,
     Webhook,
@@ -40,7 +42,7 @@ MAX_ACTIONS = 1000
 
 _DECISION_FIELDS = ("approval", "approved", "actor", "reason", "args", "confirm")
 
-_Action = tuple[Start | Steer, str, str]
+_Action = tuple[Action, str, str]
 """With the name under which it is taken once, and its tenant."""
 
 
@@ -83,8 +85,10 @@ def _interpret(source: str, handle: Handler | None, delivery: Delivery, tenant: 
     except Exception as error:
         raise InvalidInputError(f"The handler of {source} could not read this delivery: {explain(error)}") from error
     actions = [] if asked is None else list(asked) if isinstance(asked, Sequence) else [asked]
-    if len(actions) > MAX_ACTIONS or not all(isinstance(each, Start | Steer) for each in actions):
-        raise ConfigurationError(f"The handler of {source} must return None, or up to {MAX_ACTIONS} Start and Steer.")
+    if len(actions) > MAX_ACTIONS or not all(isinstance(each, Action) for each in actions):
+        raise ConfigurationError(
+            f"The handler of {source} must return None, or up to {MAX_ACTIONS} Start, Steer and Signal."
+        )
     named = []
     for index, action in enumerate(actions):
         name = fingerprint(delivery.id, index) if action.once is None else fingerprint("once", action.once)
@@ -119,7 +123,9 @@ def _act_on_all(app: Application, agent: Agent, actions: list[_Action]) -> list[
     raise type(first)(f"{tally}{first}")
 
 
-def _act(app: Application, agent: Agent, action: Start | Steer, once: str, tenant: str) -> dict[str, Any]:
+def _act(app: Application, agent: Agent, action: Action, once: str, tenant: str) -> dict[str, Any]:
+    if isinstance(action, Signal):
+        return _signal(app, agent, action, once, tenant)
     key, text = action.key or once, action.text if isinstance(action, Steer) else action.or_steer
     if isinstance(action, Start):
         row, fresh = app._open(agent, action.input, key, tenant, action.actor, delivery=once)
@@ -134,6 +140,18 @@ def _act(app: Application, agent: Agent, action: Start | Steer, once: str, tenan
         return {"action": "exists", "run_id": run.id}
     repeated = run.steer(text, actor=action.actor, key=once).repeated
     return {"action": "exists" if repeated else "steered", "run_id": run.id}
+
+
+def _signal(app: Application, agent: Agent, signal: Signal, once: str, tenant: str) -> dict[str, Any]:
+    if (run := app.find(agent, signal.key, tenant=tenant)) is None:
+        raise ConflictError(f"No run of {agent.name!r} has the key {signal.key!r:.200} yet. Send it again later.")
+    try:
+        new = run.send(signal.name, signal.value, actor=signal.actor, key=once)
+    except ConflictError:
+        if not run.snapshot().ended:
+            raise
+        return {"action": "ignored", "run_id": run.id, "reason": "The run has ended."}
+    return {"action": "signalled" if new else "exists", "run_id": run.id}
 
 
 def subscriptions(app: Application, decision_event: str | None) -> Iterator[Subscription]:

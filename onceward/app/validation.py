@@ -5,15 +5,19 @@ from collections.abc import Sequence
 
 from onceward.base.errors import ConfigurationError, choices
 from onceward.base.names import DEFAULT_TENANT
-from onceward.definitions.agent import Agent
+from onceward.definitions.agent import Agent, OpenTools
 from onceward.definitions.approval import Roles, members
 
 
-def gather_agents(listed: Sequence[Agent], roles: Roles) -> list[Agent]:
-    """The agents listed, and those that they use as tools."""
+def gather_agents(listed: Sequence[Agent], open_tools: OpenTools | None, roles: Roles) -> list[Agent]:
+    """The agents listed, those that they use as tools, and the one that stands for outside callers."""
     if not isinstance(listed, Sequence) or not all(isinstance(each, Agent) for each in listed):
         raise ConfigurationError("Onceward takes a list of agents: Onceward([Agent(...), ...]).")
     agents = list(dict.fromkeys(each for agent in listed for each in agent.with_descendants()))
+    if open_tools:
+        if any(open_tools.name in agent.names for agent in agents):
+            raise ConfigurationError(f"The name {open_tools.name!r} is that of the open tools' runs. Rename the agent.")
+        agents.append(open_tools)
     names = Counter(name for agent in agents for name in agent.names)
     for name, count in names.items():
         if count > 1:

@@ -7,6 +7,7 @@ from decimal import Decimal
 from onceward.base.errors import ConfigurationError, InvalidInputError
 
 DEFAULT_TENANT = "default"
+MAX_KEY = 1000
 
 
 def check_name(kind: str, name: object) -> str:
@@ -42,6 +43,12 @@ def check_actor(actor: object) -> str:
             f"{actor!r:.220} cannot name an actor. Use 1 to 200 printable characters, with no space at either end."
         )
     return actor
+
+
+def check_key(key: object) -> str:
+    if not isinstance(key, str) or not 0 < len(key) <= MAX_KEY:
+        raise InvalidInputError(f"A key must be text of 1 to {MAX_KEY:,} characters.")
+    return key
 
 
 def check_count(name: str, value: int | None, least: int = 1) -> None:

@@ -70,6 +70,13 @@ class Shape:
                 cause = str(error)
         raise InvalidInputError(f"{self._name} is not valid: {cause}.")
 
+    def load_or_keep(self, value: Any) -> Any:
+        """For a recorded result, which is worth having even if the type has changed, or a person supplied it."""
+        try:
+            return self.load(value)
+        except InvalidInputError:
+            return value
+
     def store(self, value: Any) -> Any:
         """`value` checked against the type, as JSON."""
         return self._store(value, result=False)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
@@ -120,6 +120,8 @@ class Agent:
         burst: Let one engine step take further hops for this long. Each still commits on its own.
     """
 
+    driver: ClassVar[Literal["model", "workflow", "call"]] = "model"
+
     def __init__(
         self,
         name: str,
@@ -225,6 +227,23 @@ class Agent:
         for schedule in self.schedules:
             if not callable(schedule.input):
                 self.input.store(schedule.input_for(next(schedule.ticks_after(0))))
+
+
+class OpenTools(Agent):
+    """The tools that outside callers may use. Each call is a run of this, with no model."""
+
+    driver = "call"
+
+    def __init__(self, listed: Sequence[AnyTool | Toolbox]) -> None:
+        if not isinstance(listed, Sequence) or not all(isinstance(each, Tool | Toolbox) for each in listed):
+            raise ConfigurationError("Onceward takes tools= as a list of @tool functions, and at most one Catalog.")
+        tools = [each for each in listed if isinstance(each, Tool)]
+        catalogs = [each for each in listed if isinstance(each, Toolbox)]
+        if len(catalogs) > 1:
+            raise ConfigurationError("Onceward(tools=) takes one Catalog. Put all the servers and tools in that one.")
+        # To list a tool is to grant its scopes. A catalog's tools get only those.
+        scopes = sorted({scope for each in tools for scope in each.scopes})
+        super().__init__("calls", tools=tools, catalog=next(iter(catalogs), None), scopes=scopes, max_turns=None)
 
 
 def _by_name(agent: str, tools: Sequence[AnyTool | Agent | str]) -> dict[str, Any]:

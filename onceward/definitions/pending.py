@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from onceward.base.errors import ConfigurationError
-from onceward.base.units import Duration, seconds
+from onceward.base.names import check_name
+from onceward.base.units import Duration, seconds, spoken
 from onceward.definitions.effects import Read, ToolError
 from onceward.definitions.tool import tool
 
@@ -18,7 +19,7 @@ class Pending:
 
     note: str = ""
     timeout: Duration | None = "7d"
-    hold: ClassVar[Literal["callback", "input", "sleep"]] = "callback"
+    hold: ClassVar[Literal["callback", "input", "sleep", "timer", "signal"]] = "callback"
 
     def __post_init__(self) -> None:
         if not isinstance(self.note, str):
@@ -33,6 +34,14 @@ class _Question(Pending):
 
 class _Nap(Pending):
     hold = "sleep"
+
+
+class _Timer(Pending):
+    hold = "timer"
+
+
+class _Signal(Pending):
+    hold = "signal"
 
 
 @tool(effect=Read())
@@ -56,3 +65,23 @@ def sleep(duration: str | float) -> Pending:
         return _Nap(f"Sleeping for {duration}.", timeout=seconds(duration))
     except ConfigurationError as error:
         raise ToolError(str(error)) from None
+
+
+@tool(effect=Read())
+def wait_for_signal(name: str, timeout: str | float | None = None) -> Pending:
+    """Wait for a signal from another system, and get its value. One that has come already is returned at once.
+
+    Args:
+        name: The signal's name.
+        timeout: Such as "15m" or "3d". Default: no limit.
+    """
+    try:
+        return _Signal(check_name("a signal", name), timeout)
+    except ConfigurationError as error:
+        raise ToolError(str(error)) from None
+
+
+@tool(effect=Read())
+def wait_for_time(duration: float) -> Pending:
+    """A workflow's timer, in seconds. Unlike `sleep`, no message cuts it short."""
+    return _Timer(spoken(duration), timeout=duration)

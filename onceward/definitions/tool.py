@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import zip_longest
-from types import MethodType, SimpleNamespace
+from types import MethodType, SimpleNamespace, UnionType
 from typing import Annotated, Any, Concatenate, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
 from weakref import WeakValueDictionary
 
@@ -20,11 +20,11 @@ from pydantic.fields import FieldInfo
 
 from onceward.base.errors import ConfigurationError, InvalidInputError, NotAllowedError
 from onceward.base.names import check_aliases, check_count, check_name, check_scopes
-from onceward.base.schemas import stored_form, validate
+from onceward.base.schemas import Shape, stored_form, validate
 from onceward.base.serialization import fingerprint, round_trip
 from onceward.base.units import Duration, positive_seconds
 from onceward.definitions.approval import Approval
-from onceward.definitions.arguments import Place, differences, raw
+from onceward.definitions.arguments import Place, differences, raw, without
 from onceward.definitions.context import TRANSACT, CallHook, Context
 from onceward.definitions.effects import Effect, Read, Reconciled, ToolError, Transactional
 
@@ -316,6 +316,36 @@ class Tool(Generic[P, R]):
             return set()
         names = {field: name for name, field in self._signature.parameters.items()}
         return {(names[field], *rest) for field, *rest in differences(once, twice)}
+
+    def is_same_call(self, one: Any, other: Any) -> bool:
+        """Whether two sets of arguments mean the same, though one spells out a default or was stored long ago."""
+        try:
+            both = [self.significant(self.validate(round_trip(each))) for each in (one, other)]
+        except InvalidInputError:
+            return False
+        places = self.generated(one) & self.generated(other)
+        return bool(without(both[0], places) == without(both[1], places))
+
+    def named(self, positional: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
+        """The arguments of a Python call, all by name."""
+        given = dict(zip(self._signature.parameters, positional, strict=False))
+        if len(given) < len(positional) or given.keys() & named.keys():
+            raise TypeError(f"Tool {self.name!r} takes ({', '.join(self._signature.parameters)}), once each.")
+        return given | named
+
+    def load_result(self, value: Any) -> Any:
+        """A recorded result, as the type that the function returns."""
+        return self._returns.load_or_keep(value)
+
+    @functools.cached_property
+    def _returns(self) -> Shape:
+        try:
+            hint = typing.get_type_hints(inspect.unwrap(layers(self.function)[-1]), include_extras=True).get("return")
+            if typing.get_origin(hint) in (typing.Union, UnionType):  # `Pending` is never the result.
+                hint = typing.Union[tuple(x for x in typing.get_args(hint) if not hasattr(x, "hold"))]  # noqa: UP007
+            return Shape(None if hasattr(hint, "hold") else hint, "The result")
+        except (NameError, TypeError, ConfigurationError):
+            return Shape(None, "The result")
 
     def confirm(self, ctx: Context) -> None:
         """Called after an approval. Raises ToolError(retry=True) if `revision` is no longer today's."""

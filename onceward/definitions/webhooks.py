@@ -89,7 +89,22 @@ class Steer:
     tenant: str | None = None
 
 
-Handler = Callable[[Delivery], Start | Steer | Sequence[Start | Steer] | None]
+@dataclass(frozen=True)
+class Signal:
+    """Send a signal to the run that `key` started. If there is none yet, the delivery is refused, to be sent again."""
+
+    key: str
+    name: str
+    value: Any = None
+    _: KW_ONLY
+    once: str | None = None
+    """As for `Start`."""
+    actor: str | None = None
+    tenant: str | None = None
+
+
+Action = Start | Steer | Signal
+Handler = Callable[[Delivery], Action | Sequence[Action] | None]
 """Says what a delivery means. None ignores it. It may run again for a redelivery, so it must not write."""
 
 

@@ -1,6 +1,6 @@
 """The hop that runs a turn's reads together."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from onceward.base.errors import InvalidInputError, LedgerError, is_transient
@@ -47,7 +47,20 @@ async def run_reads(hop: Hop, calls: Sequence[Call]) -> list[f.Fact]:
             outcomes.append((bound, _failure(hop, bound, late)))
         if bound.tool.ordered:
             await task.wait(_TIME_TO_STOP)  # So that a sandbox is gone before the step returns and Lambda freezes.
-    return numbered(hop, facts + keep_files(hop, sorted(outcomes, key=lambda each: each[0].call.number)))
+    facts += keep_files(hop, sorted(outcomes, key=lambda each: each[0].call.number))
+    return numbered(hop, list(_with_kept_signals(hop, facts)))
+
+
+def _with_kept_signals(hop: Hop, facts: list[f.Fact]) -> Iterator[f.Fact]:
+    """A call need not wait for a signal that has come already. Each goes to one call, oldest first."""
+    kept = dict(hop.state.signals)
+    for fact in facts:
+        waits_for = fact.note if isinstance(fact, f.CallPending) and fact.hold == "signal" else None
+        if isinstance(fact, f.CallPending) and (seq := next((n for n in kept if kept[n].name == waits_for), None)):
+            del kept[seq]
+            yield f.CallSettled(call=fact.call, status="done", result=hop.fact(seq).value, signal=seq)
+        else:
+            yield fact
 
 
 async def _read(hop: Hop, bound: Bound) -> Any:

@@ -18,7 +18,8 @@ from onceward.agents.turn import ask_model
 from onceward.base.errors import LedgerError, NotFoundError
 from onceward.base.redaction import redact
 from onceward.base.serialization import clip
-from onceward.base.threads import waited_for
+from onceward.base.threads import time_for_work, waited_for
+from onceward.definitions.workflow import Workflow
 from onceward.effects.call import refresh
 from onceward.effects.read import run_reads
 from onceward.effects.recovery import recover
@@ -34,6 +35,7 @@ from onceward.state.decide import (
     Recover,
     Refresh,
     RunReads,
+    RunWorkflow,
     RunWrite,
     StartChildren,
     Wait,
@@ -44,6 +46,7 @@ from onceward.state.describe import describe_fact
 from onceward.telemetry.tracing import committed, hop_span
 from onceward.worker.hop import OutOfTime
 from onceward.worker.task import retry_commit, run_blocking
+from onceward.workflows.hop import Workflows
 
 MAX_STARTS = 5
 _SEGMENT_LENGTH = 100  # In steps. Each request from Inngest replays the earlier ones.
@@ -81,6 +84,7 @@ class Steps:
         self._dispatcher = runtime.dispatcher
         self._length = _SEGMENT_LENGTH
         self._summaries = summaries
+        self.workflows = Workflows()
         self.draining = False
         """The process is about to stop, so bursts end early."""
 
@@ -179,7 +183,7 @@ class Steps:
         work = hop.last.decision
         assert not isinstance(work, Wait)
         try:
-            facts, more = await _perform(hop, work), goes_on() and not self.draining
+            facts, more = await _perform(hop, work, self.workflows), goes_on() and not self.draining
         except OutOfTime as lack:
             # Later in a burst, the next step brings more time. The first hop of a step had all that there is.
             facts, more = [f.RunStuck(reason=str(lack))] if first else [], False
@@ -198,12 +202,16 @@ class Steps:
     def _commit(
         self, hop: AgentHop, facts: list[f.Fact], step: Step, more: bool
     ) -> tuple[list[f.Fact], AgentHop | None, Next]:
+        is_out_of_time = not time_for_work()
+
         def end(run: RunTransaction) -> tuple[RunTransaction, AgentHop | None, Next]:
             if hop.holds(run):
                 run.row.starts = 0
                 run.commit(facts, ends_hop=True)
                 following = self._plan(run, step) if _owns(run.row, step) else _STALE
-                if more and following["next"] == "go":
+                # A workflow's own code is quick and does nothing outside, so it is not worth a step of its own.
+                goes_on = more or (isinstance(run.decision, RunWorkflow) and not (self.draining or is_out_of_time))
+                if goes_on and following["next"] == "go":
                     return run, self._begin(run), following
                 run.release_lease()
                 return run, None, following
@@ -319,7 +327,7 @@ def _never_commits(label: str) -> str:
     )
 
 
-async def _perform(hop: AgentHop, work: Work) -> list[f.Fact]:
+async def _perform(hop: AgentHop, work: Work, workflows: Workflows) -> list[f.Fact]:
     """Expected failures come back as facts. Only a fault of the ledger raises, and `OutOfTime`."""
     agent = hop.runtime.agents.get(hop.row.agent)
     if agent is None:
@@ -328,8 +336,13 @@ async def _perform(hop: AgentHop, work: Work) -> list[f.Fact]:
             "to the agent that replaced it, and retry the run."
         )
         return [f.RunStuck(reason=reason)]
+    if isinstance(agent, Workflow) and (facts := await workflows.advance(hop, agent, work)) is not None:
+        return facts
     try:
         match work:
+            case RunWorkflow():
+                reason = f"This run began as a workflow, and {agent.name!r} no longer is one. Restore it, then retry."
+                return [f.RunStuck(reason=reason)]
             case AskModel():
                 return await ask_model(hop, agent)
             case RunReads(calls):

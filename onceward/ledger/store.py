@@ -1,10 +1,12 @@
 """The ledger as the layers above see it."""
 
+import asyncio
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from functools import partial
+from itertools import count, islice
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, bindparam, func, select, true, tuple_
@@ -36,29 +38,47 @@ class Waiters:
     """A commit made here wakes them at once. For other processes' commits they poll, 20 times a second between them."""
 
     def __init__(self) -> None:
-        self._waiting: list[tuple[str, threading.Event]] = []
+        self._waiting: list[tuple[str, Callable[[], object]]] = []
 
     def wake(self, run_id: str) -> None:
-        for awaited, event in self._waiting.copy():
+        for awaited, wake in self._waiting.copy():
             if awaited == run_id:
-                event.set()
+                with suppress(RuntimeError):  # Its event loop has been closed.
+                    wake()
 
     @contextmanager
     def on(self, run_id: str) -> Iterator[Callable[[float], None]]:
         """Yields a function that pauses until it is worth looking again, for at most so many seconds."""
-        event, interval = threading.Event(), 0.01
+        event = threading.Event()
 
         def pause(longest: float) -> None:
-            nonlocal interval
-            event.wait(min(interval * len(self._waiting), longest, 1))
+            event.wait(min(next(intervals), longest))
             event.clear()
-            interval = min(interval * 1.3, _POLL)
 
-        self._waiting.append((run_id, event))
-        try:
+        with self._listening(run_id, event.set) as intervals:
             yield pause
+
+    @contextmanager
+    def on_loop(self, run_id: str) -> Iterator[Callable[[float], Awaitable[None]]]:
+        """As `on`, for the running event loop."""
+        event, loop = asyncio.Event(), asyncio.get_running_loop()
+
+        async def pause(longest: float) -> None:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(next(intervals), longest)):
+                    await event.wait()
+            event.clear()
+
+        with self._listening(run_id, partial(loop.call_soon_threadsafe, event.set)) as intervals:
+            yield pause
+
+    @contextmanager
+    def _listening(self, run_id: str, wake: Callable[[], object]) -> Iterator[Iterator[float]]:
+        self._waiting.append((run_id, wake))
+        try:
+            yield (min(min(0.01 + 0.005 * n, _POLL) * len(self._waiting), 1) for n in count())
         finally:
-            self._waiting.remove((run_id, event))
+            self._waiting.remove((run_id, wake))
 
 
 @dataclass(frozen=True)

@@ -118,7 +118,7 @@ def _ending(workspace: Workspace, item: Notification) -> None:
     run = snapshot.summary()
     output: Any = f"The run ended as {status.replace('_', ' ')}. {run.reason or ''}".strip()
     if status == "completed":
-        output = snapshot.values(item.body["reply"]).get("output")
+        output = next(iter(snapshot.values(item.body["reply"]).values()), None)
     answer = messages.answer(run, output, workspace.public_url)
     _post_in_thread(workspace, run, f"fact {item.body['seq']}", answer, f"{run.agent} has ended")
 

@@ -3,10 +3,12 @@
 from onceward.base.serialization import clip
 from onceward.state import facts as f
 from onceward.state.calls import apply_to_calls, heard_from, with_calls
-from onceward.state.run import Call, State, filled, replace
+from onceward.state.run import Call, KeptSignal, State, filled, replace
 
 STEERED = "Not run: a person sent a message before it was dispatched. Read the message, then decide again."
-_UNDER_WAY = ("callback", "input", "sleep", "child")
+WITHDRAWN = "Not run: the workflow no longer waited for it."
+_WAITS = ("input", "sleep", "timer", "signal")
+_UNDER_WAY = ("callback", "child", *_WAITS)
 
 
 def apply(state: State, fact: f.Fact) -> State:
@@ -16,6 +18,8 @@ def apply(state: State, fact: f.Fact) -> State:
         state = replace(state, workspace=fact.files.manifest)
     if _ends_a_wait(state, fact):
         state = replace(state, resumed=True)
+    if state.workflow == "waiting" and isinstance(fact, f.CallSettled | f.StopRequested):
+        state = replace(state, workflow="due")
     match fact:
         case f.RunStarted():
             return replace(
@@ -29,6 +33,8 @@ def apply(state: State, fact: f.Fact) -> State:
                 deadline_at=fact.deadline_at,
                 max_children=fact.max_children,
                 depth_left=fact.depth_left,
+                driver=fact.driver,
+                workflow="due" if fact.driver == "workflow" else None,
             )
         case f.RunForked():
             return _forked(state, fact)
@@ -47,6 +53,7 @@ def apply(state: State, fact: f.Fact) -> State:
             return replace(
                 state,
                 ended=fact.status,
+                workflow=None,
                 stopping=None,
                 stuck=None,
                 model_retry_at=None,
@@ -58,6 +65,10 @@ def apply(state: State, fact: f.Fact) -> State:
             return State(seq=seq, ended=fact.status, usage=fact.usage, children_started=fact.children, reason=erased)
         case f.MessageReceived():
             return _steered(heard_from(state, fact.actor))
+        case f.SignalReceived():
+            return replace(state, signals=state.signals | {seq: KeptSignal(fact.name, fact.actor)})
+        case f.WorkflowAdvanced():
+            return _advanced(state, fact)
         case f.WindowOpened():
             return replace(state, usage=state.usage + fact.usage, model_failures=0)
         case f.ModelReplied():
@@ -89,7 +100,7 @@ def _forked(state: State, fact: f.RunForked) -> State:
     """Open calls start afresh, with no approval and no attempt. The claims keep them from repeating the origin's."""
     calls = {
         call.number: replace(call, request=None)
-        if call.hold in ("input", "sleep")
+        if call.hold in _WAITS
         else Call(
             call.number,
             call.tool,
@@ -116,6 +127,9 @@ def _forked(state: State, fact: f.RunForked) -> State:
         calls=calls,
         calls_made=state.calls_made,
         requests_made=state.requests_made,
+        signals=state.signals,
+        driver=state.driver,
+        workflow=state.workflow and "due",
         model=fact.model or state.model,
         window=state.window,
         reply_seq=state.reply_seq,
@@ -132,12 +146,26 @@ def _retried(state: State) -> State:
 
 
 def _stopped(state: State, fact: f.StopRequested) -> State:
+    """A workflow that has begun then cleans up. A second stop leaves that alone, unless it is stuck."""
+    if state.stopping and not state.stuck:
+        return state
     why = {"cancelled": "was cancelled", "timed_out": "passed its deadline", "failed": "failed"}[fact.status]
     calls = {
-        number: _voided(call, f"{'Interrupted' if call.hold in _UNDER_WAY else 'Not run'}: the run {why} first.")
+        number: _voided(
+            replace(call, stopped=True),
+            f"{'Interrupted' if call.hold in _UNDER_WAY else 'Not run'}: the run {why} first.",
+        )
         for number, call in state.calls.items()
     }
-    return replace(state, calls=calls, stopping=fact.status, reason=fact.reason and clip(fact.reason, 2000))
+    return replace(
+        state,
+        calls=calls,
+        workflow=state.workflow if state.reply_seq and not state.stopping else None,
+        stopping=fact.status,
+        stuck=None,
+        deadline_at=None,
+        reason=fact.reason and clip(fact.reason, 2000),
+    )
 
 
 def _steered(state: State) -> State:
@@ -147,6 +175,8 @@ def _steered(state: State) -> State:
         else call
         for number, call in state.calls.items()
     }
+    if state.driver != "model":  # Only a model can take up its work again once it has ended.
+        return replace(state, calls=calls, messages=state.messages + 1, stuck=None)
     return replace(
         state,
         calls=calls,
@@ -163,6 +193,18 @@ def _steered(state: State) -> State:
 
 def _voided(call: Call, why: str) -> Call:
     return call if call.void else replace(call, void=why)
+
+
+def _advanced(state: State, fact: f.WorkflowAdvanced) -> State:
+    calls = {n: _voided(call, WITHDRAWN) if n in fact.withdrawn else call for n, call in state.calls.items()}
+    return replace(
+        with_calls(replace(state, calls=calls), fact),
+        driver="workflow",
+        workflow=None if fact.finished else "waiting",
+        reply_seq=state.seq,
+        messages_seen=state.messages,
+        answered=fact.output is not None,
+    )
 
 
 def _replied(state: State, fact: f.ModelReplied) -> State:

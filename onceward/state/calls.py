@@ -57,7 +57,8 @@ def apply_to_calls(state: State, fact: f.Fact) -> State:
             call = state.calls[fact.call]
             doubts = (*call.doubts, call.attempts) if call.sending else call.doubts
             note = clip(fact.note, 4000) or None
-            state = state.with_call(fact.call, handed_off=True, early=None)
+            awaits = fact.note if fact.hold == "signal" else None
+            state = state.with_call(fact.call, handed_off=True, early=None, awaits=awaits)
             return state.with_call(
                 fact.call, hold=fact.hold, until=fact.until, held_because=note, sending=False, doubts=doubts
             )
@@ -191,6 +192,13 @@ def _settled(state: State, fact: f.CallSettled) -> State:
         return state.with_call(call.number, reported=True)
     if fact.status == "unknown":
         state = replace(state, doubt_below=True)
+    if fact.signal in state.signals:
+        kept = {seq: each for seq, each in state.signals.items() if seq != fact.signal}
+        state = replace(heard_from(state, state.signals[fact.signal].actor), signals=kept)
+    if state.driver == "call" and call.number == 1:
+        state = replace(state, reply_seq=state.seq)
+    if state.driver != "model":  # Code that tries again means to.
+        return state.without_call(call.number)
     failing = {digest: count for digest, count in state.failing.items() if digest != call.digest}
     if fact.status in ("failed", "denied"):
         failing = dict([*failing.items(), (call.digest, state.failing.get(call.digest, 0) + 1)][-_FAILING_KEPT:])

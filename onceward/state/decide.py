@@ -8,7 +8,7 @@ from onceward.state.run import Call, State
 
 Status = Literal["running", "waiting", "stuck", "completed", "failed", "cancelled", "timed_out"]
 Reason = Literal[
-    "approval", "unknown_outcome", "input", "reconnect", "children", "budget", "timer", "callback", "resume"
+    "approval", "unknown_outcome", "input", "reconnect", "children", "budget", "timer", "callback", "resume", "signal"
 ]
 
 ENDED: frozenset[Status] = frozenset({"completed", "failed", "cancelled", "timed_out"})
@@ -24,6 +24,8 @@ REASONS: dict[Hold, Reason] = {
     "callback": "callback",
     "input": "input",
     "sleep": "timer",
+    "timer": "timer",
+    "signal": "signal",
     "child": "children",
     "reconnect": "reconnect",
     "resume": "resume",
@@ -38,6 +40,11 @@ class AskModel:
 @dataclass(frozen=True)
 class Compact:
     name = "compact"
+
+
+@dataclass(frozen=True)
+class RunWorkflow:
+    name = "workflow"
 
 
 @dataclass(frozen=True)
@@ -90,16 +97,18 @@ class Wait:
     until: float | None
 
 
-Work = AskModel | Compact | Refresh | RunReads | StartChildren | RunWrite | Recover
+Work = AskModel | Compact | RunWorkflow | Refresh | RunReads | StartChildren | RunWrite | Recover
 Decision = Work | Wait
 
 
 def decide(state: State) -> Decision:
     if not state.stuck and (work := _for_calls(state)):
         return work
+    if not state.stuck and state.workflow == "due":
+        return RunWorkflow()
     unsettled = state.open_calls
     reasons = {REASONS[call.hold] for call in unsettled if call.hold}
-    if not (unsettled or state.ended or state.stuck):
+    if state.driver == "model" and not (unsettled or state.ended or state.stuck):
         if state.over_budget:
             reasons.add("budget")
         elif state.model_retry_at is not None:

@@ -41,6 +41,10 @@ class Transition:
                     self.record([early])
                 case f.MessageReceived():
                     self.record(list(_after_message(self.state, fact)))
+                case f.SignalReceived():
+                    self.record(list(_after_signal(self.state, fact)))
+                case f.CallSettled(call=1) if self.state.driver == "call" and not self.state.stopping:
+                    self.record([_end_of_call(fact)])
                 case f.ChildEnded() if fact.call in self.state.calls:
                     self.record([_result_of_child(self.state.calls[fact.call], fact)])
 
@@ -86,8 +90,12 @@ def elapsed(state: State, now: float) -> Iterator[f.Fact]:
                 yield f.ApprovalExpired(call=call.number, request=request.number)
                 if request.rule.on_expiry == "cancel":
                     yield f.StopRequested(status="cancelled", reason=f"Nobody approved {call.tool} in time.")
-            elif call.hold == "sleep":
+            elif call.hold in ("sleep", "timer"):
                 yield f.CallSettled(call=call.number, status="done", note="The time has passed.")
+            elif call.hold == "signal":
+                yield f.CallSettled(
+                    call=call.number, status="expired", error=f"No signal {call.awaits!r} came in time."
+                )
             elif call.hold == "callback" and call.in_doubt:
                 yield f.AttemptLost(call=call.number, error="No result was handed in before its timeout.", quiet_at=now)
             elif call.hold == "callback":
@@ -119,13 +127,13 @@ def _following(state: State) -> Iterator[f.Fact]:
             yield f.CallSettled(call=call.number, status="unknown", error=error)
         elif call.void:
             yield f.CallSettled(call=call.number, status="not_run", error=call.void)
-    if state.stopping and not state.open_calls:
+    if state.stopping and not (state.open_calls or state.workflow):
         yield f.RunEnded(status=state.stopping)
 
 
 def _following_doubt(state: State, call: Call) -> Iterator[f.Fact]:
     """A call that may have happened is never reported as "not run", whatever stops it from being sent again."""
-    if state.stopping and not call.reported:
+    if call.stopped and not call.reported:
         yield f.CallSettled(call=call.number, status="unknown", error=_UNKNOWN)
     refused = call.request and call.request.answer in ("denied", "expired")
     if (refused and call.hold is None and not call.sending) or (call.reported and call.hold == "approval"):
@@ -142,6 +150,22 @@ def _after_message(state: State, message: f.MessageReceived) -> Iterator[f.Fact]
             yield f.CallSettled(call=call.number, status="done", result=message.text)
         elif call.hold == "sleep":
             yield f.CallSettled(call=call.number, status="done", note="Woken early by a message.")
+        elif call.hold == "signal" and state.driver == "model":
+            error = f"A message came before the signal {call.awaits!r}. Read it, then wait again if need be."
+            yield f.CallSettled(call=call.number, status="not_run", error=error)
+
+
+def _after_signal(state: State, signal: f.SignalReceived) -> Iterator[f.Fact]:
+    waiting = [call for call in state.calls.values() if (call.hold, call.awaits) == ("signal", signal.name)]
+    for call in waiting[:1]:
+        yield f.CallSettled(call=call.number, status="done", result=signal.value, signal=state.seq)
+
+
+def _end_of_call(settled: f.CallSettled) -> f.Fact:
+    """An outside caller's run is that one call."""
+    if settled.status == "done":
+        return f.RunEnded(status="completed")
+    return f.StopRequested(status="failed" if settled.status == "failed" else "cancelled", reason=settled.error)
 
 
 def _result_of_child(call: Call, ended: f.ChildEnded) -> f.Fact:
@@ -220,7 +244,7 @@ def signals(before: State, transition: Transition) -> Iterator[tuple[str, f.Fact
     if after.parent is None or before.ended:
         return
     if after.ended:
-        replies = [fact for fact in transition.facts if isinstance(fact, f.ModelReplied)]
+        replies = [fact for fact in transition.facts if isinstance(fact, f.ModelReplied | f.WorkflowAdvanced)]
         yield (
             after.parent.run,
             f.ChildEnded(

@@ -25,8 +25,12 @@ def _line(fact: f.Fact) -> str:
             return _with(f"Budget raised{_by(fact.actor)}", totals)
         case f.WindowOpened() if fact.opening is not None:
             return "The conversation was condensed"
+        case f.CallPending(hold="signal"):
+            return f"Waiting for the signal {fact.note}"
         case f.CallPending():
-            return _with({"input": "Asked", "sleep": "Asleep", "callback": "Pending"}[fact.hold], fact.note)
+            return _with({"input": "Asked", "callback": "Pending"}.get(fact.hold, "Asleep"), fact.note)
+        case f.SignalReceived():
+            return _with(f"Signal {fact.name}{_by(fact.actor, 'from')}", preview(fact.value))
         case f.ConnectorsRefreshed():
             return f"Credentials are fresh: {', '.join(fact.connectors)}" if fact.connectors else ""
         case f.Reconnected():
@@ -50,7 +54,9 @@ def _line(fact: f.Fact) -> str:
         case f.ModelReplied():
             text = fact.correction or fact.text or (preview(fact.output) if fact.output else "")
             return f"{clip(text, 300)} → {_tools(fact)}" if fact.calls else text
-        case f.CallRequested():
+        case f.WorkflowAdvanced(finished=True):
+            return preview(fact.output) if fact.output else fact.note or ""
+        case f.CallRequested() if fact.calls:
             return f"Asked for {_tools(fact)}"
         case f.ModelFailed():
             then = ", and another answered" if fact.fell_back else ", and will be asked again" if fact.retry_at else ""

@@ -21,11 +21,15 @@ Hold = Literal[
     "callback",
     "input",
     "sleep",
+    "timer",
+    "signal",
     "child",
     "reconnect",
     "resume",
 ]
 Source = Literal["tool", "lookup", "person", "callback"]
+Driver = Literal["model", "workflow", "call"]
+"""What asks for a run's calls: an agent's model, a workflow's code, or an outside caller, once."""
 
 KINDS: dict[str, type["Fact"]] = {}
 
@@ -91,6 +95,7 @@ class RunStarted(Fact, kind="run.started"):
     parent: Parent | None = None
     max_children: int = 10
     depth_left: int = 5
+    driver: Driver = "model"
 
 
 class RunForked(Fact, kind="run.forked"):
@@ -157,6 +162,14 @@ class MessageReceived(Fact, kind="message.received"):
     """It was sent to an ancestor."""
 
 
+class SignalReceived(Fact, kind="signal.received"):
+    """Kept until a call that waits for its name takes it."""
+
+    name: str
+    value: Content
+    actor: str | None = None
+
+
 # The model
 
 
@@ -187,12 +200,17 @@ class WindowOpened(Fact, kind="window.opened"):
 class Asked(Part):
     call: int
     id: str
+    """The model's own name for it. Empty if code asked."""
     tool: str
     args: Any
     kind: CallKind = "read"
     via: str | None = None
     """The tool through which the model called this one."""
     connectors: tuple[str, ...] = ()
+    after: int = 0
+    """In a workflow, the write or wait that led to it. That tells apart two reads with the same arguments."""
+    cleanup: bool = False
+    """A workflow asked for it once it had been told of its run's stop."""
 
 
 class ModelReplied(Fact, kind="model.replied"):
@@ -221,6 +239,25 @@ class CallRequested(Fact, kind="call.requested"):
 
     def asked(self, call: int) -> Asked:
         return self.calls[call - self.calls[0].call]
+
+
+class Sampled(Part):
+    """A value that a workflow could not compute again: the time, a new id, or how many messages have come."""
+
+    kind: Literal["now", "uuid", "messages"]
+    after: int = 0
+    value: Any
+
+
+class WorkflowAdvanced(CallRequested, kind="workflow.advanced"):
+    """A workflow's code has run until it must wait, or to its end."""
+
+    sampled: tuple[Sampled, ...] = ()
+    withdrawn: tuple[int, ...] = ()
+    """Open calls that it no longer waits for."""
+    finished: bool = False
+    output: Content | None = None
+    note: str | None = None
 
 
 CallsAsked = ModelReplied | CallRequested
@@ -404,8 +441,9 @@ class CallPending(Fact, kind="call.pending"):
     """The tool has returned, and its result is to come."""
 
     call: int
-    hold: Literal["callback", "input", "sleep"]
+    hold: Literal["callback", "input", "sleep", "timer", "signal"]
     note: str = ""
+    """For a signal, its name."""
     until: float | None = None
     files: Saved | None = None
 
@@ -457,6 +495,8 @@ class CallSettled(Fact, kind="call.settled"):
     note: str | None = None
     repeated: bool = False
     files: Saved | None = None
+    signal: int | None = None
+    """The place of the signal that it has taken."""
 
 
 class DoubtCleared(Fact, kind="call.doubt_cleared"):

@@ -80,11 +80,13 @@ class Call:
     """What went wrong with the last attempt."""
     held_because: str | None = None
     awaits: str | None = None
-    """The connector that a person must connect."""
+    """The connector that a person must connect, or the name of a signal."""
     child: str | None = None
     paused: bool = False
     void: str | None = None
     """Why it is not to be sent, once it is known not to have happened."""
+    stopped: bool = False
+    """It was open when the run was stopped. Calls that clean up after the stop are not."""
     reported: bool = False
     """The caller was told "unknown"; only the truth is still to come."""
 
@@ -106,6 +108,12 @@ class ReportedOutcome:
     attempts: int
     happened: bool
     source: Source
+
+
+@dataclass(frozen=True)
+class KeptSignal:
+    name: str
+    actor: str | None = None
 
 
 @dataclass(frozen=True)
@@ -159,11 +167,18 @@ class State:
     contradictions: int = 0
     resumed: bool = False
     """It has waited since its connectors were last refreshed."""
+    signals: dict[int, KeptSignal] = field(default_factory=dict)
+    """Those that no call has taken yet, by their place."""
+
+    driver: f.Driver = "model"
+    workflow: Literal["due", "waiting"] | None = None
+    """Whether a workflow's code has news to act on. None once it has finished, and in any other run."""
 
     model: str | None = None
     """A fork's own model."""
     window: Window = field(default_factory=Window)
     reply_seq: int = 0
+    """The model's last reply, or whichever fact holds the run's output."""
     replies: int = 0
     messages: int = 0
     messages_seen: int = 0

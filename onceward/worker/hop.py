@@ -161,7 +161,7 @@ class Hop:
                 self._renewed_at = self.now
             row, projected = self.ledger.projected_state(self.row.id)
             self._stopped = any(isinstance(each, f.StopRequested) for each in projected.facts)
-            self._ended = projected.state.ended is not None
+            self._ended = bool(projected.state.ended or projected.state.stopping)
             self._lost = row.lease != self.row.lease
         except NotFoundError:
             self._lost = True  # The ledger was restored to before the run began.

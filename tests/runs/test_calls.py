@@ -1,12 +1,10 @@
 import asyncio
 import threading
 
-from onceward import Agent, Approval, Keyed, Onceward, Read, ToolError, ask_person, tool
+from onceward import Agent, Keyed, Read, ToolError, tool
 from onceward.models import FunctionModel, ToolCall, call, reply
-from onceward.state import facts as f
 from tests.support.bank import Gate, Script
 from tests.support.loopback import eventually
-from tests.support.site import ROLES
 
 
 @tool(effect=Read())
@@ -148,17 +146,3 @@ def test_a_plan_gets_its_state_back_and_cannot_spoil_the_record(laptop):
 def test_a_tool_error_without_text_is_still_an_error(laptop, bank):
     bank.before = [ToolError("")]
     assert "gave no reason" in results_of(laptop, [bank.tool()], call("pay", invoice="A"))[0].text
-
-
-def test_a_call_that_no_model_asked_for_is_gated_and_sent_like_any_other(harness, bank):
-    script = Script(call(ask_person, question="Anything else?"))
-    agent = Agent("a", model=script, tools=[ask_person, bank.tool(approval=Approval("finance"))])
-    app = harness.deploy(Onceward([agent], roles=ROLES))
-    run = app.start(agent).wait()
-    asked = f.Asked(call=2, id="", tool="pay", args={"invoice": "A"}, kind="write")
-    app._services.dispatcher.send_signal(run.id, f.CallRequested(calls=(asked,), nonce="n"))
-    assert (run.wait().approvals()[0].tool, run.writes()) == ("pay", [])
-    run.approvals()[0].approve(actor="ana")
-    run.complete(run.wait().questions()[0].id, "No")
-    assert (run.wait().status, [each.outcome for each in run.writes()]) == ("completed", ["done"])
-    assert [each.value for each in script.results] == ["No"]

@@ -12,11 +12,12 @@ import flask
 from pydantic import BaseModel, ValidationError
 from werkzeug.exceptions import RequestEntityTooLarge, TooManyRequests, Unauthorized, UnsupportedMediaType
 
-from onceward.app.application import MAX_KEY, Application
+from onceward.app.application import Application
 from onceward.app.approvals import ApprovalRequest
 from onceward.app.run import Run
 from onceward.app.settings import duration, setting
 from onceward.base.errors import ConfigurationError, InvalidInputError, NotFoundError, problems
+from onceward.base.names import MAX_KEY
 from onceward.definitions.approval import Principal
 from onceward.http import MAX_BODY, as_json, parse_json, problem, read_body
 from onceward.web.access import Access

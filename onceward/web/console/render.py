@@ -35,6 +35,7 @@ _WAITS = {
     "budget": "At its budget",
     "reconnect": "Needs reconnecting",
     "resume": "Paused",
+    "signal": "Awaits a signal",
 }
 
 _DEEPEST = 6

@@ -59,6 +59,8 @@ def _row(entry: TimelineEntry) -> TimelineRow | None:
             return _said(f"Message from {entry.actor}" if entry.actor else "Message", data["text"])
         case "run.forked":
             return TimelineRow(f"Forked{by} after hop {data['hop']}", "person", data["model"] or "", run=data["origin"])
+        case "signal.received":
+            return _said(f"Signal {data['name']}" + (f" from {entry.actor}" if entry.actor else ""), data["value"])
         case "model.replied":
             return _reply(data)
         case "window.opened" if data["opening"] is not None:

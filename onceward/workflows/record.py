@@ -1,0 +1,144 @@
+"""What a workflow's run has recorded, and which recorded call answers each that its code makes.
+
+Calls are matched by tool and arguments, and not by position, so that a deploy may add, remove and reorder reads.
+"""
+
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from onceward.base.serialization import fingerprint
+from onceward.definitions.pending import ask_person, sleep, wait_for_signal, wait_for_time
+from onceward.definitions.tool import AnyTool
+from onceward.state import facts as f
+
+Sort = Literal["read", "timer", "answer", "write"]
+"""A read or a timer belongs to its place in the code. Answers and writes are used up in order, wherever they are."""
+
+_SORTS: dict[str, Sort] = {
+    wait_for_time.name: "timer",
+    sleep.name: "timer",
+    wait_for_signal.name: "answer",
+    ask_person.name: "answer",
+}
+
+
+def sort_of(asked: f.Asked) -> Sort:
+    return "write" if asked.kind in ("write", "child") else _SORTS.get(asked.tool, "read")
+
+
+@dataclass(eq=False)
+class Recorded:
+    asked: f.Asked
+    key: str
+    sort: Sort
+    args: Any
+    """As finally run."""
+    result: f.CallSettled | None = None
+    settled_at: int = 0
+    caught: bool = False
+    """It was open when the run was stopped."""
+    withdrawn: bool = False
+    lent: bool = False
+
+
+class Record:
+    def __init__(self, tool_named: Callable[[str], AnyTool | None], canonical: Callable[[str], str]) -> None:
+        self.open: dict[int, Recorded] = {}
+        self.unmatched_writes: dict[int, Recorded] = {}
+        """The code must come to each of these before it may make another."""
+        self.messages: list[f.MessageReceived] = []
+        self.stop: f.StopRequested | None = None
+        self._tool_named, self._canonical = tool_named, canonical
+        self._unmatched: defaultdict[str, OrderedDict[int, Recorded]] = defaultdict(OrderedDict)
+        self._sampled: defaultdict[tuple[str, int], deque[Any]] = defaultdict(deque)
+        self._last_write_or_wait = 0
+
+    def add(self, seq: int, fact: f.Fact) -> Recorded | None:
+        """Returns the call that the fact settles, if any."""
+        match fact:
+            case f.ModelReplied():  # The run began when a plan or a model drove this agent.
+                self._unmatch(self.enter(x.model_copy(update={"after": self._last_write_or_wait})) for x in fact.calls)
+            case f.WorkflowAdvanced():
+                self._unmatch(map(self.enter, fact.calls))
+                self.withdraw(fact.withdrawn)
+                for each in fact.sampled:
+                    self._sampled[each.kind, each.after].append(each.value)
+            case f.ApprovalRequested() | f.ApprovalAnswered() | f.IntentRecorded() if fact.call in self.open:
+                self.open[fact.call].args = self.open[fact.call].args if fact.args is None else fact.args
+            case f.MessageReceived():
+                self.messages.append(fact)
+            case f.StopRequested() if self.stop is None:
+                self.stop = fact
+                for call in self.open.values():
+                    call.caught = True
+            case f.CallSettled() if fact.call in self.open:
+                call = self.open.pop(fact.call)
+                call.result, call.settled_at = fact, seq
+                if fact.status == "not_run":
+                    self.unmatched_writes.pop(fact.call, None)
+                if call.sort != "read":
+                    self._last_write_or_wait = fact.call
+                return call
+        return None
+
+    def enter(self, asked: f.Asked) -> Recorded:
+        call = self.open[asked.call] = Recorded(asked, self._key(asked), sort_of(asked), asked.args)
+        return call
+
+    def withdraw(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            self.open[number].withdrawn = True
+
+    def match(self, asked: f.Asked) -> Recorded | None:
+        """The recorded call that answers this one, if there is one."""
+        if not self._unmatched:
+            return None
+        sort, same = sort_of(asked), self._unmatched.get(self._key(asked), OrderedDict()).values()
+        if sort in ("write", "answer"):
+            found = next(iter(same), None)
+        else:
+            found = next((x for x in same if x.asked.after == asked.after or x.sort == "write"), None)
+            found = found or next((x for x in same if x.result is None and not x.withdrawn), None)
+        if found := found or self._similar(asked, sort):
+            del self._unmatched[found.key][found.asked.call]
+            if not self._unmatched[found.key]:
+                del self._unmatched[found.key]
+            self.unmatched_writes.pop(found.asked.call, None)
+            return found
+        # A read that has moved still feeds the writes that were made from it. Past the last of those, it is made anew.
+        nearby = [x for x in same if x.result and not (x.lent or x.caught)] if self.unmatched_writes else []
+        if found := min(nearby, key=lambda x: abs(x.asked.after - asked.after), default=None):
+            found.lent = True
+        return found
+
+    def sampled(self, kind: str, after: int) -> Any:
+        """None if it was never taken."""
+        values = self._sampled.get((kind, after))
+        return values.popleft() if values else None
+
+    def is_unmatched(self, call: Recorded) -> bool:
+        return call.asked.call in self._unmatched.get(call.key, ())
+
+    def _unmatch(self, calls: Iterable[Recorded]) -> None:
+        for call in calls:
+            self._unmatched[call.key][call.asked.call] = call
+            if call.sort == "write":
+                self.unmatched_writes[call.asked.call] = call
+
+    def _similar(self, asked: f.Asked, sort: Sort) -> Recorded | None:
+        """The same call with a new default spelled out, or the same timer with another duration."""
+        if sort == "answer" or not (tool := self._tool_named(asked.tool)):
+            return None
+        for call in (x for calls in self._unmatched.values() for x in calls.values() if x.asked.tool in tool.names):
+            if call.asked.cleanup != asked.cleanup or (sort != "write" and call.asked.after != asked.after):
+                continue
+            if (sort == "timer" and not call.withdrawn) or tool.is_same_call(call.asked.args, asked.args):
+                return call
+        return None
+
+    def _key(self, asked: f.Asked) -> str:
+        # Signals of one name are a queue, whatever the timeouts.
+        args = asked.args.get("name") if asked.tool == wait_for_signal.name else asked.args
+        return fingerprint(self._canonical(asked.tool), args, asked.cleanup)
