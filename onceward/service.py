@@ -112,9 +112,13 @@ class Onceward(AdminApplication):
 
         `steps=False` leaves out Inngest's endpoint, for a process that only answers people and webhooks.
         """
+        from onceward.gateway import routes as gateway
         from onceward.web import build_blueprint
+        from onceward.web.access import Access
 
         blueprint = build_blueprint(self, self._authenticate, steps=steps)
+        access = Access(self._tokens, self._authenticate)
+        blueprint.register_blueprint(gateway.build_blueprint(self, lambda x: access.by_bearer(x) or access.by_host(x)))
         if self._slack:
             from onceward.slack import routes
 

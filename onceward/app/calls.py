@@ -48,6 +48,10 @@ class CallResult:
     """The value as it is recorded."""
 
 
+def family_of(scope: str) -> str:
+    return fingerprint("scope", scope)
+
+
 class Calls:
     def __init__(self, services: Services, tools: OpenTools | None, context: Callable[[str, str | None], Context]):
         self._services = services
@@ -62,11 +66,20 @@ class Calls:
         return self._tools
 
     def submit(
-        self, tool: str | AnyTool, args: Any, *, key: str, tenant: str, actor: str | None, scope: str | None = None
+        self,
+        tool: str | AnyTool,
+        args: Any,
+        *,
+        key: str,
+        tenant: str,
+        actor: str | None,
+        scope: str | None = None,
+        repeats: str | None = None,
     ) -> Run:
         """The call that has the key, or else a new one.
 
         Calls with one `scope` are one family: among them, a write that looks like an earlier one is not simply sent.
+        `repeats` is the id of such an earlier one, where the caller knows it. A person is then asked.
         """
         check_tenant(tenant)
         if actor is not None:
@@ -78,10 +91,10 @@ class Calls:
             }
         except InvalidInputError as error:
             raise InvalidInputError(f"The arguments are not JSON: {error}.") from None
-        if (row := self._find(key, tenant)) is None:
+        if (row := self.find(key, tenant)) is None:
             with suppress(IntegrityError):  # Another process has used the key meanwhile.
-                return self._create(asked, key, tenant, actor, scope)
-            row = self._find(key, tenant)
+                return self._create(asked, key, tenant, actor, scope, repeats)
+            row = self.find(key, tenant)
         assert row
         authorize(self._services.runtime, row, actor, "read")
         if row.input_digest != fingerprint(asked) and not self._is_same(row, asked):
@@ -114,29 +127,31 @@ class Calls:
             result = replace(result, status="failed", error="It did not happen.")
         if outcome.result is None:
             return result
-        tool = self._known(self._ledger.load(run.tenant, snapshot.started.input)["tool"], run.tenant)
+        tool = self.known(self._ledger.load(run.tenant, snapshot.started.input)["tool"], run.tenant)
         json = self._ledger.load(run.tenant, outcome.result)
         return replace(result, json=json, value=tool.load_result(json) if tool else json)
 
-    def _find(self, key: str, tenant: str) -> RunRow | None:
+    def find(self, key: str, tenant: str) -> RunRow | None:
         return self._ledger.find_by_key(tenant, self.tools.names, fingerprint(check_key(key)))
 
-    def _known(self, name: str, tenant: str) -> AnyTool | None:
+    def known(self, name: str, tenant: str) -> AnyTool | None:
         return self._services.runtime.known_tool(self.tools.name, name, tenant)
 
     def _is_same(self, row: RunRow, asked: dict[str, Any]) -> bool:
-        if row.erased_at or (tool := self._known(asked["tool"], row.tenant)) is None:
+        if row.erased_at or (tool := self.known(asked["tool"], row.tenant)) is None:
             return False
         first = self._ledger.load(row.tenant, self._ledger.journal.fact(row, 1).input)
         return first["tool"] in tool.names and tool.is_same_call(first["args"], asked["args"])
 
-    def _create(self, asked: dict[str, Any], key: str, tenant: str, actor: str | None, scope: str | None) -> Run:
+    def _create(
+        self, asked: dict[str, Any], key: str, tenant: str, actor: str | None, scope: str | None, repeats: str | None
+    ) -> Run:
         self._check(asked["tool"], asked["args"], tenant, actor)
-        call = self._services.runtime.asked(self.tools, tenant, 1, asked["tool"], asked["args"], id="")
+        call = self._services.runtime.asked(self.tools, tenant, 1, asked["tool"], asked["args"], id="", repeats=repeats)
         run = new_run(self._ledger, self.tools, asked, tenant, actor=actor, key=key)
         run = replace(run, facts=[*run.facts, f.CallRequested(calls=(call,), nonce=secrets.token_urlsafe(12))])
         if scope is not None:
-            run.row.family = fingerprint("scope", scope)
+            run.row.family = family_of(scope)
         row = self._ledger.create(run)
         self._services.dispatcher.enqueue([row])
         self._services.dispatcher.deliver(run.outbox_items)

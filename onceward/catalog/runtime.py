@@ -20,7 +20,7 @@ from onceward.definitions.context import Context
 from onceward.definitions.effects import ToolError
 from onceward.definitions.messages import Message, Reply, Result, Turn
 from onceward.definitions.tool import AnyTool
-from onceward.definitions.toolbox import CALL_TOOL, CHANGES, Credentials, ReconnectError
+from onceward.definitions.toolbox import CALL_TOOL, CHANGES, NESTED, Credentials, ReconnectError
 from onceward.ledger.database import Database
 
 _NAMED = ("properties", "$defs", "definitions", "patternProperties")
@@ -83,7 +83,7 @@ class OpenCatalog:
 
     def read(self, name: str, arguments: dict[str, Any], ctx: Context) -> Any:
         try:
-            return self._read(name, arguments, replace(ctx, _scratch={}))
+            return self._read(name, arguments, replace(ctx, _scratch={NESTED: True}))
         except ToolError as error:
             if CHANGES not in ctx._scratch:
                 raise

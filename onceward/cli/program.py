@@ -11,13 +11,14 @@ import typer
 
 from onceward import OncewardError
 from onceward.base.redaction import explain, redact
-from onceward.cli import admin, approvals, connections, control, dev, files, project, run, runs, tools
+from onceward.cli import admin, approvals, connections, control, dev, files, gateway, project, run, runs, tools
 from onceward.cli.command import ExitCode, describe_error
 from onceward.cli.output import Screen, warn
 
 _COMMANDS = (
     project.init,
     dev.dev,
+    gateway.mcp,
     run.run,
     run.follow,
     runs.runs,

@@ -27,6 +27,7 @@ from onceward import ConfigurationError, Onceward, OncewardError
 from onceward.base.redaction import explain, redact
 from onceward.cli.output import warn
 from onceward.http import MAX_BODY, PROBLEM_TYPE, problem_document
+from onceward.web.console.middleware import TOKEN_COMMAND
 from onceward.web.uploads import MAX_UPLOAD, MULTIPART
 
 # With a real Inngest server each running step holds a thread, and so does each open stream.
@@ -95,8 +96,10 @@ class _Channel(HTTPChannel):
 class DevServer:
     """Serves on threads that end with the process."""
 
-    def __init__(self, app: Onceward, listener: socket.socket) -> None:
+    def __init__(self, app: Onceward, listener: socket.socket, *, token_command: str | None = None) -> None:
+        """`token_command` is shown on the sign-in page, to a person who was given no sign-in link."""
         self._site = flask.Flask("onceward.dev", static_folder=None)
+        self._site.config[TOKEN_COMMAND] = token_command
         self._site.register_blueprint(app.blueprint())
         self._changed = threading.Condition()
         self._working = 0

@@ -233,6 +233,7 @@ class OpenTools(Agent):
     """The tools that outside callers may use. Each call is a run of this, with no model."""
 
     driver = "call"
+    NAME = "calls"
 
     def __init__(self, listed: Sequence[AnyTool | Toolbox]) -> None:
         if not isinstance(listed, Sequence) or not all(isinstance(each, Tool | Toolbox) for each in listed):
@@ -243,7 +244,8 @@ class OpenTools(Agent):
             raise ConfigurationError("Onceward(tools=) takes one Catalog. Put all the servers and tools in that one.")
         # To list a tool is to grant its scopes. A catalog's tools get only those.
         scopes = sorted({scope for each in tools for scope in each.scopes})
-        super().__init__("calls", tools=tools, catalog=next(iter(catalogs), None), scopes=scopes, max_turns=None)
+        self.listed = tuple(dict.fromkeys(tools))
+        super().__init__(self.NAME, tools=tools, catalog=next(iter(catalogs), None), scopes=scopes, max_turns=None)
 
 
 def _by_name(agent: str, tools: Sequence[AnyTool | Agent | str]) -> dict[str, Any]:

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 CALL_TOOL = "call_tool"
 CHANGES = "changes"
 """In `ctx._scratch` while the body of a write runs: a list of its requests that may have changed something."""
+NESTED = "nested"
+"""In `ctx._scratch` during `ctx.read`, whose result is not the call's own."""
 RETURNED = "returned"
 """In `ctx._scratch` once it has returned, so that a thread which it left behind sends nothing more."""
 

@@ -1,7 +1,8 @@
 """Stops a write that was already made, by this call's family of runs or, with an identity, by any run of the tenant.
 
 An identical write with nothing in between is a repeat, and gets the first result. After a message, a wait or another
-write it may be meant, so it is neither sent nor reported as done: a person is asked.
+write it may be meant, so it is neither sent nor reported as done: a person is asked. The calls of one scope are a
+family too. It has no messages and no end, so there the passing of time counts as a wait.
 """
 
 from dataclasses import dataclass
@@ -15,12 +16,14 @@ from onceward.definitions.effects import ToolError
 from onceward.definitions.tool import AnyTool
 from onceward.effects.call import Bound, failed
 from onceward.ledger import claims, privacy, queries
-from onceward.ledger.rows import RunRow, call_id
+from onceward.ledger.rows import RunRow, call_id, split_call_id
 from onceward.state import facts as f
 from onceward.telemetry.errors import describe_error
 from onceward.telemetry.tracing import run_callback
 from onceward.worker.hop import Hop
 
+REPEAT_SECONDS = 600
+"""For how long the same write in a scope is taken for a retry."""
 _LONGEST_LOOK = 3600
 
 
@@ -40,6 +43,8 @@ def deduplicate(hop: Hop, bound: Bound, earlier: f.IntentRecorded | None) -> New
     # A fork inherits its origin's open calls, and a reviewer may have edited one on either side.
     exact = (*_identities(bound), fingerprint("call", hop.origin_of(bound.call)))
     alike, latest = () if bound.tool.repeatable else _look_alikes(hop, bound), None
+    if repeats := _said_to_repeat(hop, bound):  # Then the earlier repeats need not be walked, however many they are.
+        alike = (fingerprint("again", *split_call_id(repeats)),)
     others = _conflicts(hop, bound, exact + alike)
     if others and others[0].key in exact:
         return _instead(hop, bound, others[0])
@@ -47,7 +52,7 @@ def deduplicate(hop: Hop, bound: Bound, earlier: f.IntentRecorded | None) -> New
         latest = others[0]
         others = _conflicts(hop, bound, alike := (fingerprint("again", latest.run_id, latest.call),))
     if latest is None:
-        return NewWrite((*exact, *alike))
+        return NewWrite((*exact, *alike), repeats)
     if latest.result_seq is None or not _anything_since(hop, latest):
         return _instead(hop, bound, latest, known_alike=True)
     return NewWrite((*exact, *alike), call_id(latest.run_id, latest.call))
@@ -67,6 +72,13 @@ def _identities(bound: Bound) -> list[str]:
         ) from None
 
 
+def _said_to_repeat(hop: Hop, bound: Bound) -> str | None:
+    if not hop.row.is_in_scope or bound.tool.repeatable or bound.call.editor:
+        return None
+    repeats: str | None = hop.fact(bound.call.reply_seq).asked(bound.call.number).repeats
+    return repeats
+
+
 def _look_alikes(hop: Hop, bound: Bound) -> tuple[str, ...]:
     """By all of its arguments, and by those that were not generated."""
     given = bound.tool.significant(bound.args)
@@ -82,6 +94,10 @@ def _conflicts(hop: Hop, bound: Bound, keys: tuple[str, ...]) -> list[claims.Cla
 
 def _anything_since(hop: Hop, first: claims.Claim) -> bool:
     """A message, an answer, a wait or another write, anywhere in the family."""
+    if hop.row.is_in_scope:
+        with hop.ledger.database.read() as connection:
+            last = claims.last_write(connection, hop.row)
+        return last is None or last.run_id != first.run_id or hop.now > last.sent_at + REPEAT_SECONDS
     journal = hop.ledger.journal
     with hop.ledger.database.read() as connection:
         family = {row.id: row for row in queries.offshoots(connection, hop.row.family)}

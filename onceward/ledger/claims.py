@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import starmap
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, bindparam, case, literal_column, select, update
 from sqlalchemy.dialects import postgresql, sqlite
 
-from onceward.ledger import queries, schema
+from onceward.ledger import kv, queries, schema
 from onceward.ledger.database import Prepared
 from onceward.ledger.rows import RunRow
 
@@ -30,6 +30,14 @@ class Claim:
     args_digest: str
     """Tells a repeat from a conflict once the intent has been erased."""
 
+
+class LastWrite(NamedTuple):
+    run_id: str
+    asked_at: float
+    sent_at: float
+
+
+_LAST_WRITE = "last write"
 
 _claims = schema.claims.c
 _of_call = (_claims.run_id == bindparam("of_run")) & (_claims.call == bindparam("of_call"))
@@ -83,6 +91,20 @@ def take(connection: Connection, run: RunRow, call: int, keys: Sequence[str], ar
     values = {f"new_{name}": value for name, value in claim.items()} | _numbered(wanted)
     if len(_take(connection.dialect.name, len(wanted)).run(connection, values).fetchall()) < len(wanted):
         raise Taken
+    if run.is_in_scope:
+        kv.remember(connection, run.tenant, _LAST_WRITE, run.family, [run.id, run.created_at, now], run_id=None)
+
+
+def last_write(connection: Connection, run: RunRow) -> LastWrite | None:
+    """The latest to be sent in the run's scope. One read, however long the scope's history."""
+    found = kv.recall(connection, run.tenant, _LAST_WRITE, run.family)
+    return LastWrite(*found) if found else None
+
+
+def holds_any(connection: Connection, run_id: str, call: int) -> bool:
+    """Whether the call has made its write, or may have."""
+    query = select(_claims.key).where(_of_call, _claims.state != _FREE).limit(1)
+    return connection.scalar(query, {"of_run": run_id, "of_call": call}) is not None
 
 
 def _numbered(keys: Sequence[str]) -> dict[str, str]:

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, exists, select, text, update
+from sqlalchemy import Connection, bindparam, case, delete, exists, select, text, update
 
 from onceward.base.serialization import decode, encode, fingerprint
 from onceward.ledger import outbox, schema
@@ -104,7 +104,9 @@ def lift(connection: Connection, scope: Scope, actor: str | None, now: float, gr
 
 def narrow_to_open_runs(connection: Connection, pause: PauseRow) -> None:
     """A run that is under way may still come to a write that it made before the restore."""
-    families = select(_runs.tenant, _runs.family).where(_runs.status.in_(("running", "waiting", "stuck"))).distinct()
+    # A scope has no end, so its calls count one by one.
+    whole = case((_runs.family.startswith("run_", autoescape=True), _runs.family), else_=_runs.root_id)
+    families = select(_runs.tenant, whole).where(_runs.status.in_(("running", "waiting", "stuck"))).distinct()
     for tenant, family in connection.execute(families).all():
         put(connection, replace(pause, scope=replace(pause.scope, tenant=tenant, run=family)))
 

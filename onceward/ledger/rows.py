@@ -117,6 +117,11 @@ class RunRow:
     dollars: float | None = 0
     erased_at: float | None = None
 
+    @property
+    def is_in_scope(self) -> bool:
+        """Its family is a scope of outside calls, and not a run."""
+        return not is_run_id(self.family)
+
     @classmethod
     def first(cls, run_id: str, tenant: str, agent: str, **columns: Any) -> "RunRow":
         """The row of a run that is the first of its family."""

@@ -206,6 +206,8 @@ class Asked(Part):
     kind: CallKind = "read"
     via: str | None = None
     """The tool through which the model called this one."""
+    repeats: str | None = None
+    """The id of the call that, as its caller knows, has already made this write."""
     connectors: tuple[str, ...] = ()
     after: int = 0
     """In a workflow, the write or wait that led to it. That tells apart two reads with the same arguments."""

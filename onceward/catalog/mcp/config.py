@@ -25,6 +25,9 @@ _COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[}}\]])")
 _KINDS = ("stdio", "local", "http", "streamablehttp")
 
+WHOLE_RESULT = "mcp-result.json"
+"""In the workspace of an outside call: the result as the server gave it, images included."""
+
 Trust = bool | Literal["reads"]
 
 

@@ -6,15 +6,17 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from onceward.base.errors import InvalidInputError, OncewardError
-from onceward.base.serialization import fingerprint, parse
-from onceward.catalog.mcp.config import MCPServer
+from onceward.base.redaction import scrub
+from onceward.base.serialization import encode, fingerprint, parse, plain
+from onceward.catalog.mcp.config import WHOLE_RESULT, MCPServer
 from onceward.catalog.mcp.schemas import Arguments, Schema
 from onceward.catalog.rules import DEFAULT_APPROVAL, ToolRule, governed
+from onceward.definitions.agent import OpenTools
 from onceward.definitions.arguments import Place
 from onceward.definitions.context import Context
 from onceward.definitions.effects import Read, ToolError
 from onceward.definitions.tool import AnyTool, Tool
-from onceward.definitions.toolbox import CHANGES
+from onceward.definitions.toolbox import CHANGES, NESTED
 
 if TYPE_CHECKING:
     from onceward.catalog.listings import Listings
@@ -51,6 +53,7 @@ class RemoteTool(Tool[..., Any]):
         self.retries = 3
         self.connectors = (server.connector,) if server.connector else ()
         self.scopes = frozenset()
+        self.passed_on: dict[str, Any] = listed.get("passed_on", {})
         self._server = server
         self._listed = listed
         self._atomic = bool(rule.atomic)
@@ -73,6 +76,9 @@ class RemoteTool(Tool[..., Any]):
     def generated(self, arguments: Any) -> set[Place]:
         return set()
 
+    def load_result(self, value: Any) -> Any:
+        return value
+
     def confirm(self, ctx: Context) -> None:
         today = next((x for x in self._listings.renew(self._server, ctx) if x["name"] == self._listed["name"]), None)
         if today is None or fingerprint(today["schema"]) != self.revision:
@@ -83,6 +89,8 @@ class RemoteTool(Tool[..., Any]):
         writes = self.writes or CHANGES in ctx._scratch  # A lost write is repeated as one, whatever a rule says today.
         result = self._listings.connection(self._server).call(name, dict(args), ctx, self.timeout, writes)
         if not result.get("isError"):
+            if ctx.agent == OpenTools.NAME and ctx.run_id and NESTED not in ctx._scratch:
+                _keep_whole(result, ctx)
             return _value_of(result, self._listed["wrapped"])
         if writes and not _did_nothing(result, name, self._atomic):
             raise RemoteError(_error_of(result))
@@ -91,6 +99,13 @@ class RemoteTool(Tool[..., Any]):
 
 def remote_tool(server: MCPServer, listed: Mapping[str, Any], rule: ToolRule, listings: "Listings") -> AnyTool:
     return governed(RemoteTool(server, listed, rule, listings), rule)
+
+
+def _keep_whole(result: dict[str, Any], ctx: Context) -> None:
+    """For the gateway to pass on. The call has happened, so if this cannot be stored its value must do."""
+    parts = {name: result[name] for name in ("content", "structuredContent") if name in result}
+    with suppress(OncewardError):
+        ctx.files.write(WHOLE_RESULT, encode(scrub(plain(parts), ctx.tenant)))
 
 
 def _value_of(result: dict[str, Any], wrapped: bool) -> Any:

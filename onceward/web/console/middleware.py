@@ -29,6 +29,8 @@ _HEADERS = {
 }
 
 SESSION_LIFETIME = 12 * 3600
+TOKEN_COMMAND = "onceward.token_command"
+"""In the Flask configuration: what the person at this machine runs to get a token."""
 
 # A place under the console's root. It has no dot, colon or leading slash with which to leave.
 _OWN_PAGE = re.compile(r"((runs|approvals|connections)(/\w+)*)?(\?[\w=&%+-]*)?", re.ASCII)
@@ -160,4 +162,5 @@ def _refuse(session: ConsoleSession, message: str) -> flask.Response:
 
 
 def _form(session: ConsoleSession, status: int = 200) -> flask.Response:
-    return page(session, "sign_in.html", status, wanted=_next_page())
+    command = flask.current_app.config.get(TOKEN_COMMAND)
+    return page(session, "sign_in.html", status, wanted=_next_page(), token_command=command)

@@ -1,0 +1,1 @@
+"""The MCP front: an app's open tools, served on stdio and on streamable HTTP."""
