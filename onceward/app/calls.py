@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 from sqlalchemy.exc import IntegrityError
 
@@ -12,20 +12,18 @@ from onceward.agents.children import new_run
 from onceward.app.authorization import authorize
 from onceward.app.run import Run
 from onceward.app.runtime import Services
-from onceward.base.errors import ConfigurationError, ConflictError, InvalidInputError, NotFoundError
+from onceward.app.views import CallOutcome, CallStatus
+from onceward.base.errors import ConflictError, InvalidInputError, NotFoundError
 from onceward.base.names import check_actor, check_key, check_tenant
 from onceward.base.serialization import fingerprint, round_trip
 from onceward.definitions.agent import OpenTools
 from onceward.definitions.context import Context
 from onceward.definitions.effects import ToolError
-from onceward.definitions.messages import ResultStatus
 from onceward.definitions.tool import AnyTool
 from onceward.definitions.toolbox import CALL_TOOL
-from onceward.ledger.rows import RunRow, call_id
+from onceward.ledger.rows import RunRow, call_id, split_call_id
 from onceward.state import facts as f
 from onceward.state.decide import Reason
-
-CallStatus = Literal[ResultStatus, "waiting"]
 
 
 @dataclass(frozen=True)
@@ -47,6 +45,11 @@ class CallResult:
     json: Any = field(default=None, repr=False)
     """The value as it is recorded."""
 
+    def view(self) -> CallOutcome:
+        """As the API and the command line give it."""
+        same = {name: getattr(self, name) for name in ("id", "status", "error", "note", "repeated")}
+        return CallOutcome(run_id=self.run.id, value=self.json, waiting_for=list(self.waiting_for), **same)
+
 
 def family_of(scope: str) -> str:
     return fingerprint("scope", scope)
@@ -62,7 +65,7 @@ class Calls:
     @property
     def tools(self) -> OpenTools:
         if self._tools is None:
-            raise ConfigurationError("No tool is open to outside callers. List them in Onceward(tools=[...]).")
+            raise NotFoundError("No tool is open to outside callers. List them in Onceward(tools=[...]).")
         return self._tools
 
     def submit(
@@ -105,6 +108,14 @@ class Calls:
         if row.segment == 0:
             self._services.dispatcher.enqueue([row])
         return Run(self._services, row)
+
+    def by_id(self, call: str, tenant: str, viewer: str | None) -> CallResult:
+        run_id, number = split_call_id(call)
+        row = self._ledger.row(run_id, tenant)
+        authorize(self._services.runtime, row, viewer, "read")
+        if number != 1 or not self._tools or row.agent != self._tools.name:
+            raise NotFoundError(f"{call} is no outside caller's call. Read it in the facts of {run_id}.")
+        return self.result(Run(self._services, row))
 
     def result(self, run: Run) -> CallResult:
         snapshot = run.snapshot()

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
 
 from onceward.base.serialization import plain
-from onceward.definitions.messages import Usage
+from onceward.definitions.messages import ResultStatus, Usage
 from onceward.ledger.approvals import RequestStatus
 from onceward.state.decide import Reason as Reason
 from onceward.state.decide import Status as Status
@@ -24,6 +24,7 @@ Time = Annotated[
 _LAST_MOMENT = 2.5e11
 """In the year 9892. A timer may be set for later than `datetime` can hold."""
 
+CallStatus = Literal[ResultStatus, "waiting"]
 NeedKind = Literal["unknown", "question", "pending", "held", "budget", "stuck", "reconnect"]
 
 
@@ -65,6 +66,21 @@ class CallView(View):
     """That worker's end cannot be seen from here, so a person must state it."""
     approval_id: str | None
     """The open request for its approval."""
+
+
+class CallOutcome(View):
+    """How an outside caller's call stands."""
+
+    id: str
+    run_id: str
+    status: CallStatus
+    """Only "waiting" and "unknown" can still change."""
+    value: Any
+    error: str | None
+    note: str | None
+    repeated: bool
+    """Another call had made this write; the value is its result."""
+    waiting_for: list[Reason]
 
 
 class Need(View):

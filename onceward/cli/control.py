@@ -48,7 +48,8 @@ def cancel(
         run = app.run(run_id, tenant=tenant)
         already = run.status == "cancelled"
         receipt = run.cancel(actor=actor, reason=reason)
-        screen.say(f"{run.id} {'was already' if already else 'is'} cancelled. Nothing more will be sent.")
+        more = "Nothing more will be sent" + ("" if run.status == "cancelled" else ", other than by its clean-up")
+        screen.say(f"{run.id} {'was already' if already else 'is'} cancelled. {more}.")
         show_receipt(screen, run, receipt)
         if run.unresolved:
             show_how_to_continue(screen, app, [run.id], actor)
@@ -139,6 +140,25 @@ def retry(run_id: RunId, actor: As = None, tenant: OnlyTenant = None, json: Json
         run.retry(actor=actor)
         screen.json(run.describe())
         screen.say(f"{run.id} will be tried again.")
+        show_how_to_continue(screen, app, [run.id], actor)
+
+
+def send(
+    run_id: RunId,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The signal's name.")],
+    value: Annotated[str | None, typer.Option("--value", metavar="JSON", help="Its value.")] = None,
+    actor: As = None,
+    tenant: OnlyTenant = None,
+    json: Json = False,
+) -> None:
+    """Send a run a signal. It is kept until the run waits for it, and voids nothing."""
+    screen, actor = Screen(json), actor_of(actor)
+    given = None if value is None else parse_json(value, "--value")
+    with open_app() as app:
+        run = app.run(run_id, tenant=tenant)
+        run.send(name, given, actor=actor)
+        screen.json(run.describe())
+        screen.say("The signal is recorded.")
         show_how_to_continue(screen, app, [run.id], actor)
 
 

@@ -30,6 +30,7 @@ _COMMANDS = (
     control.resolve,
     control.complete,
     control.steer,
+    control.send,
     control.cancel,
     control.retry,
     control.fork,

@@ -115,6 +115,9 @@ def show_status(screen: Screen, app: Onceward, run: Run, view: RunView, actor: s
         show_writes(screen, run.writes())
     for need in view.needs:
         _show_need(screen, app, view, need, who)
+    for name in dict.fromkeys(call.reason or "" for call in view.open_calls if call.waiting_for == "signal"):
+        screen.heading(f"It waits for the signal {name}:", "")
+        screen.commands(f"onceward send {view.id} {name} --value JSON{who}")
     if "resume" in view.waiting_for:
         show_pauses(screen, [each for each in app.pauses(tenant=view.tenant) if not each.restored])
     if view.wakes_at:

@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from contenders import noise
 
-from onceward import Agent, Approval, Keyed, Onceward, Read, tool
+from onceward import Agent, Approval, Flow, Keyed, Onceward, Read, tool, workflow
 from onceward.ledger import schema
 from onceward.ledger.rows import new_run_id
 from onceward.models import FunctionModel, Reply, Turn, call, reply
@@ -155,8 +155,35 @@ def engines() -> None:
         print(f"| {engine} | {hops[0]:.1f} | {hops[1]:.1f} | {median(delays):.0f} | {max(delays):.0f} |", flush=True)
 
 
+def workflows() -> None:
+    """A workflow of 10,000 reads: a call early and late, and the resume in a new app. Then 500 of `app.call`."""
+    print("| | ms for call 100 | For call 10,000 | Seconds to resume | ms for `app.call` |\n|---|--:|--:|--:|--:|")
+    times: list[float] = []
+
+    @workflow(tools=[fetch])
+    async def long(flow: Flow) -> None:
+        for page in range(10_000):
+            times.append(time.monotonic())
+            await flow.call(fetch, page)
+        await flow.receive("end")
+
+    for store in STORES:
+        times.clear()
+        with _site(store) as site:
+            run = site.start(long).wait()
+            early, late = ((times[at + 200] - times[at]) * 5 for at in (50, 9_750))
+            app = site.deploy(long, tools=[tool(lambda: None, name="write", effect=Keyed())])
+            began = time.monotonic()
+            (run := app.run(run.id)).send("end")
+            assert run.wait().status == "completed"
+            resumed = time.monotonic()
+            assert all(app.call("write", key=str(number)).status == "done" for number in range(500))
+            call = (time.monotonic() - resumed) * 2
+        print(f"| {store} | {early:.1f} | {late:.1f} | {resumed - began:.1f} | {call:.1f} |", flush=True)
+
+
 def main() -> None:
-    known = {each.__name__: each for each in (length, parked, engines)}
+    known = {each.__name__: each for each in (length, parked, engines, workflows)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="?", choices=known)
     only = parser.parse_args().only

@@ -8,7 +8,6 @@ from pydantic import BaseModel
 from onceward import (
     Agent,
     Approval,
-    ConfigurationError,
     ConflictError,
     InvalidInputError,
     Keyed,
@@ -93,7 +92,7 @@ def test_a_mistake_is_refused_and_does_not_use_up_the_key(opened, bank):
 
 def test_only_the_listed_tools_are_open(harness, bank):
     agent = Agent("payer", tools=[bank.tool()])
-    with pytest.raises(ConfigurationError, match="No tool is open"):
+    with pytest.raises(NotFoundError, match="No tool is open"):
         harness.deploy(Onceward([agent])).call("pay", {"invoice": "A"}, key="k")
     app = harness.deploy(Onceward([agent], tools=[find_order]))
     for name in ("pay", "read_result", "payer"):

@@ -112,3 +112,12 @@ def test_a_delivery_held_by_a_dead_local_process_is_not_waited_out(laptop, recei
         return receiver.heard
 
     assert eventually(heard_once_its_holder_is_dead)[0]["type"] == "run.waiting"
+
+
+def test_an_outside_caller_is_told_when_its_call_has_its_result(laptop, receiver, bank):
+    callback = Callback(f"{receiver.url}/hook", secret=SECRET, agents=["calls"], on=["ended"])
+    app = laptop.deploy(tools=[bank.tool(approval=Approval("finance"))], callbacks=[callback])
+    waiting = app.call("pay", {"invoice": "A"}, key="k")
+    app.approvals()[0].deny(actor="ana")
+    (ended,) = eventually(lambda: list(receiver.heard))
+    assert (ended["data"]["call_id"], ended["data"]["call_status"]) == (waiting.id, "denied")

@@ -26,6 +26,17 @@ def steer_run(caller: Caller, run_id: str, body: schemas.SteerBody) -> responses
     return _receipt(run, run.steer(body.text, actor=caller.actor, key=key))
 
 
+@operations.add(
+    "POST /v1/runs/{run_id}/signals", "control", headers={"Idempotency-Key": "The same key and body are one signal."}
+)
+def send_signal(caller: Caller, run_id: str, body: schemas.SignalBody) -> RunSummary:
+    """Send a signal. It is kept until the run waits for it, and voids nothing."""
+    run, key = caller.run(run_id), idempotency_key()
+    key = key and fingerprint("api signal", caller.actor, key, body.name, body.value)
+    run.send(body.name, body.value, actor=caller.actor, key=key)
+    return summary(run)
+
+
 @operations.add("POST /v1/runs/{run_id}/cancel", "control")
 def cancel_run(caller: Caller, run_id: str, body: schemas.CancelBody) -> responses.ReceiptResponse:
     """Stop a run and its descendants."""

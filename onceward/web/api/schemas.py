@@ -41,6 +41,18 @@ class StartBody(Body):
     """Files that were PUT to the URLs from `POST /v1/uploads`."""
 
 
+class CallBody(Body):
+    tool: str
+    args: dict[str, Any] = Field(default_factory=dict)
+    wait: Annotated[float, Field(ge=0, le=25)] = 20
+    """How many seconds to wait for a call that is still at work. One that needs a person is answered at once."""
+
+
+class SignalBody(Body):
+    name: str
+    value: Any = None
+
+
 class SteerBody(Body):
     text: str
 

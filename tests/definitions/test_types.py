@@ -1,0 +1,82 @@
+"""What a user's type checker sees. Each line that ends in `# wrong` must be an error, and no other."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.conftest import missing
+
+ROOT = Path(__file__).parents[2]
+PYRIGHT = ROOT / ".pyright/node_modules/.bin/pyright"
+
+PROGRAM = """
+import asyncio
+from dataclasses import dataclass
+from typing import assert_type
+
+from onceward import Context, Flow, Keyed, Read, tool, workflow
+
+
+@dataclass
+class Order:
+    cents: int
+
+
+@tool(effect=Read())
+def find(ticket: str) -> Order:
+    return Order(1)
+
+
+@tool(effect=Read())
+async def count(ticket: str) -> int:
+    return 1
+
+
+@tool(effect=Keyed())
+async def refund(ctx: Context, ticket: str, cents: int) -> str:
+    return ""
+
+
+@tool
+def note(ctx: Context, text: str) -> bool:
+    return True
+
+
+@workflow
+async def child(flow: Flow, order: Order) -> int:
+    return order.cents
+
+
+@workflow(tools=[find, count, refund, note, child])
+async def settle(flow: Flow, ticket: str) -> str:
+    order = await flow.call(find, ticket=ticket)
+    assert_type(order, Order)
+    assert_type(await flow.call(count, ticket), int)
+    assert_type(await flow.call(note, text=""), bool)
+    assert_type(await flow.call(child, order), int)
+    assert_type(await flow.receive("reply", Order), Order)
+    assert_type((await asyncio.gather(flow.call(find, ticket), flow.call(count, ticket)))[1], int)
+    await flow.call(refund, ticket=ticket, cents="9")  # wrong
+    await flow.call(refund, ticket=ticket, centz=9)  # wrong
+    await flow.call(refund, ticket=ticket)  # wrong
+    await flow.call(find, ticket=1)  # wrong
+    await flow.call(child, ticket)  # wrong
+    print(order.euros)  # wrong
+    print(await flow.call(refund, ticket, order.cents) + 1)  # wrong
+    return order  # wrong
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("checker", ["mypy", "pyright"])
+def test_a_type_checker_catches_a_wrong_argument_and_a_wrong_use_of_a_result(checker, tmp_path):
+    if checker == "pyright" and not PYRIGHT.exists():
+        missing("pyright", "run scripts/pyright")
+    (path := tmp_path / "program.py").write_text(PROGRAM)
+    commands = {"mypy": [sys.executable, "-m", "mypy"], "pyright": [PYRIGHT, "--pythonpath", sys.executable]}
+    said = subprocess.run([*commands[checker], path], cwd=ROOT, capture_output=True, text=True).stdout
+    found = {int(number) for number in re.findall(r"program\.py:(\d+)\S*(?: -)? error", said)}
+    assert found == {n for n, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# wrong")}, said
