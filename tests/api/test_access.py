@@ -6,8 +6,9 @@ from onceward.definitions.approval import SCOPES, Principal
 from tests.api.office import Client, agents, checked, mount
 
 OPEN = {"GET /v1/openapi.json"}
-# See test_metrics.py, test_presigned.py and test_decisions.py.
+# See test_metrics.py, test_presigned.py, test_decisions.py and test_outside_calls.py.
 APART = {"GET /v1/metrics", "POST /v1/uploads", "POST /v1/calls/<call_id>/worker-gone"}
+APART |= {"POST /v1/calls", "GET /v1/calls/<call_id>"}
 
 # Each route's scope, the task of a run on which it succeeds, and a body with which it does.
 ROUTES = {
@@ -24,6 +25,7 @@ ROUTES = {
     "GET /v1/runs/<run_id>/events": ("read", "Hello", None),
     "POST /v1/runs/<run_id>/fork": ("start", "Hello", {}),
     "POST /v1/runs/<run_id>/steer": ("control", "Hello", {"text": "Again"}),
+    "POST /v1/runs/<run_id>/signals": ("control", "pay", {"name": "news"}),
     "POST /v1/runs/<run_id>/cancel": ("control", "pay", {}),
     "POST /v1/runs/<run_id>/retry": ("control", "break", {}),
     "POST /v1/runs/<run_id>/budget": ("control", "pay", {"turns": 9}),
