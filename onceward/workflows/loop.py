@@ -7,6 +7,7 @@ import contextvars
 import sys
 from collections import deque
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Executor
 from typing import Any, NoReturn
 
 from onceward.base.errors import ConfigurationError
@@ -20,6 +21,10 @@ def is_cleaning_up() -> bool:
     while error and not isinstance(error, asyncio.CancelledError):
         error = error.__context__
     return error is not None or _cleaning_up.get()
+
+
+class SameThread(Executor):
+    """For a library that hands plain functions to an executor: a workflow's loop calls them at once."""
 
 
 class WorkflowLoop(asyncio.AbstractEventLoop):
@@ -90,6 +95,12 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         task.add_done_callback(self.tasks.pop)
         return task
 
+    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:
+        if not isinstance(executor, SameThread):
+            self._refuse()
+        (future := self.create_future()).set_result(func(*args))
+        return future
+
     def get_task_factory(self) -> None:
         return None
 
@@ -111,5 +122,5 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
             "restart. Put that in a tool, and use flow.call."
         )
 
-    run_in_executor = call_soon_threadsafe = getaddrinfo = create_connection = create_unix_connection = _refuse
+    call_soon_threadsafe = getaddrinfo = create_connection = create_unix_connection = _refuse
     sock_connect = add_reader = add_writer = subprocess_exec = subprocess_shell = _refuse
