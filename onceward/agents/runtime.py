@@ -34,6 +34,8 @@ class AgentRuntime(Runtime):
         super().__init__(ledger, dispatcher, roles)
         self.agents = agents
         """By name and by alias."""
+        undos = [undo for agent in agents.values() for undo in agent.undos()]
+        self.undo_names = frozenset(undo if isinstance(undo, str) else undo.name for undo in undos)
         self.default_model = default_model
         self.prices = prices
         self.toolboxes: Mapping[str, OpenToolbox] = {}

@@ -19,10 +19,12 @@ from onceward.base.errors import ConflictError, InvalidInputError, LedgerError, 
 from onceward.base.names import DEFAULT_TENANT, check_tenant
 from onceward.base.units import Duration, seconds
 from onceward.definitions.effects import ToolError
+from onceward.effects.transactional import engines_of, erase_results
 from onceward.ledger import migrations, pauses, queries, retention, schema
 from onceward.ledger.pauses import ANY, PauseRow, Scope
 from onceward.ledger.rows import RunRow, call_id, load_state
 from onceward.ledger.store import Ledger
+from onceward.worker.runtime import Runtime
 
 
 def scope_of(services: Services, tenant: str | None, agent: str | None, tool: str | None, run: str | None) -> Scope:
@@ -81,6 +83,7 @@ def _check_names(services: Services, scope: Scope) -> None:
         raise NotFoundError(f"There is no agent {scope.agent!r:.80}. {choices(scope.agent, runtime.agents)}")
     agents = runtime.agents.values()
     writes = {name for agent in agents for tool in agent.tools.values() if tool.writes for name in tool.names}
+    writes |= runtime.undo_names
     if scope.tool == ANY or any(fnmatchcase(name, scope.tool) for name in writes):
         return
     for agent in (each for each in agents if each.catalog):
@@ -107,7 +110,8 @@ def _in_flight(services: Services, scope: Scope) -> Iterator[Write]:
                     yield Write(call_id(row.id, call.number), intent.tool, intent.args, "unknown")
 
 
-def erase(ledger: Ledger, run: RunRow, *, forks: bool, actor: str | None, reason: str | None) -> Erasure:
+def erase(runtime: Runtime, run: RunRow, *, forks: bool, actor: str | None, reason: str | None) -> Erasure:
+    ledger = runtime.ledger
     if run.parent_id:
         raise ConflictError(
             f"{run.id} is a child run, and its parent holds its task and its answer. Erase {run.root_id}."
@@ -117,14 +121,15 @@ def erase(ledger: Ledger, run: RunRow, *, forks: bool, actor: str | None, reason
         raise ConflictError(
             f"{run.id} shares its history with the forks {', '.join(copies[:10])}. Add --forks to erase them too."
         )
-    freed = _erase_group(ledger, group, actor, reason)
+    freed = _erase_group(runtime, group, actor, reason)
     with ledger.database.write() as connection:
         retention.erase_mentions(connection, [run, *group])
     ledger.database.compact()
     return Erasure([row.id for row in group], *_collect(ledger, run.tenant, freed, orphans=False))
 
 
-def prune(ledger: Ledger, age: float, tenant: str | None, *, dry_run: bool, actor: str | None) -> Pruning:
+def prune(runtime: Runtime, age: float, tenant: str | None, *, dry_run: bool, actor: str | None) -> Pruning:
+    ledger = runtime.ledger
     now, counts = ledger.now(), Counter[str]()
     for each in [tenant] if tenant else _tenants(ledger):
         freed: set[str] = set()
@@ -132,7 +137,7 @@ def prune(ledger: Ledger, age: float, tenant: str | None, *, dry_run: bool, acto
         for group in _old_groups(ledger, each, now - age, counts):
             with suppress(ConflictError):  # Somebody has just written to it, so it is old no longer.
                 if not dry_run:
-                    freed |= _erase_group(ledger, group, actor, "Past retention.")
+                    freed |= _erase_group(runtime, group, actor, "Past retention.")
                 seen.update(row.id for row in group)
         counts["runs"] += len(seen)
         if not dry_run:
@@ -170,10 +175,13 @@ def _finished_group(ledger: Ledger, run: RunRow) -> list[RunRow]:
     return group
 
 
-def _erase_group(ledger: Ledger, group: list[RunRow], actor: str | None, reason: str | None) -> set[str]:
+def _erase_group(runtime: Runtime, group: list[RunRow], actor: str | None, reason: str | None) -> set[str]:
     """From the leaves up, so that what is left after a crash is whole. Returns the blobs that it named."""
     freed: set[str] = set()
+    ledger = runtime.ledger
     for row in reversed(group):
+        for engine in engines_of(runtime, row):
+            erase_results(engine, row.id)
         with suppress(LedgerError):  # A run that has lost a blob can still be erased.
             freed.update(retention.named_by(ledger, row, set()))
         retention.erase(ledger, row, actor, reason)
@@ -271,7 +279,9 @@ class AdminApplication(Application):
         Its forks share that content, so one that has any needs `forks=True`, which erases them too.
         """
         run = self._ledger.row(run_id, tenant)
-        return erase(self._ledger, run, forks=forks, actor=optional_actor(actor), reason=optional_note(reason))
+        return erase(
+            self._services.runtime, run, forks=forks, actor=optional_actor(actor), reason=optional_note(reason)
+        )
 
     def prune(
         self, older_than: Duration, *, tenant: str | None = None, dry_run: bool = False, actor: str | None = None
@@ -282,4 +292,4 @@ class AdminApplication(Application):
                 f"Give the age a unit, as in '{older_than.strip():.20}d'. It would be taken for seconds."
             )
         age, tenant = seconds(older_than, "The age"), None if tenant is None else check_tenant(tenant)
-        return prune(self._ledger, age, tenant, dry_run=dry_run, actor=optional_actor(actor))
+        return prune(self._services.runtime, age, tenant, dry_run=dry_run, actor=optional_actor(actor))

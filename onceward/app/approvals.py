@@ -75,6 +75,7 @@ class ApprovalRequest(ApprovalView):
             denied_by=next((each.actor for each in row.answers if not each.approved), None),
             why_again=asked.why_again,
             repeats=asked.repeats,
+            undoes=asked.undoes.write if asked.undoes else None,
             unconfirmed_edit=self.unconfirmed_edit,
             escalate_to=asked.rule.escalate_to,
             escalated=asked.escalate_at is not None and asked.escalate_at <= now,
@@ -164,7 +165,7 @@ class ApprovalRequest(ApprovalView):
         rule, self._now = self._asked.rule, self._services.ledger.now()
         self._refresh()
         second = [rule.model_copy(update={"role": self.escalate_to})] if self.escalate_to and self.escalated else []
-        return [*rules_for(self._services.runtime, self._run, self.tool, [rule]), *second]
+        return [*rules_for(self._services.runtime, self._run, self.tool, [rule], self._asked.undoes), *second]
 
     def _preview_edit(self, args: Mapping[str, Any], actor: str, timeout: float = math.inf) -> Edit:
         self._authorize(actor, "edit")
@@ -270,11 +271,15 @@ class ApprovalRequest(ApprovalView):
             raise InvalidInputError(f"{name!r:.200} is read-only, so an edit cannot change it. If it is wrong, deny.")
 
     def _todays_tool(self) -> AnyTool | None:
-        return self._services.runtime.known_tool(self._run.agent, self._asked.tool, self._run.tenant)
+        return self._services.runtime.known_tool(
+            self._run.agent, self._asked.tool, self._run.tenant, self._asked.undoes
+        )
 
     def _editable_tool(self) -> AnyTool:
         if self.open_to_anyone:
             raise ConflictError(f"{self.id} asks only whether to do the same again, so it cannot be edited.")
+        if self.undoes:
+            raise ConflictError(f"{self.id} has the arguments that undo {self.undoes}, so it cannot be edited.")
         if tool := self._todays_tool():
             return tool
         raise ConflictError(f"The tool {self.tool!r} is no longer defined, so its arguments cannot be edited.")

@@ -11,10 +11,10 @@ from onceward.definitions.approval import members
 from onceward.effects.approval import recorded
 from onceward.ledger import privacy
 from onceward.ledger.rows import RunRow
-from onceward.state.facts import Rule
+from onceward.state.facts import Rule, Undone
 from onceward.worker.runtime import Runtime
 
-Act = Literal["read", "steer", "fork", "answer", "approve", "edit", "deny", "resolve", "resend"]
+Act = Literal["read", "steer", "fork", "answer", "approve", "edit", "deny", "resolve", "resend", "undo"]
 
 _CONSENTS = ("approve", "edit", "resend")
 """Acts that let a write go out, which its requester therefore cannot do."""
@@ -36,9 +36,9 @@ def authorize(runtime: Runtime, run: RunRow, actor: str | None, act: Act, rules:
             raise NotAllowedError(f"{run.id} has used the personal access of {owner!r}, so nobody else may {act} it.")
 
 
-def rules_for(runtime: Runtime, run: RunRow, tool: str, stored: Sequence[Rule]) -> list[Rule]:
+def rules_for(runtime: Runtime, run: RunRow, tool: str, stored: Sequence[Rule], undoes: Undone | None) -> list[Rule]:
     """The rules that a call was held to, and today's. Before dispatch, votes are counted by today's alone."""
-    found = runtime.known_tool(run.agent, tool, run.tenant)
+    found = runtime.known_tool(run.agent, tool, run.tenant, undoes)
     today = [recorded(rule) for rule in found.approvals] if found and not all(x.anyone for x in stored) else []
     return [*stored, *([rule for rule in today if any(rule.role == each.role for each in stored)] or today)]
 
@@ -59,6 +59,8 @@ def _check_role(runtime: Runtime, run: RunRow, actor: str | None, act: Act, rule
             did = (
                 "started"
                 if actor == state.actor
+                else "asked for an undo of"
+                if actor in state.undo_askers
                 else "sent a message to"
                 if actor in state.steerers
                 else "had a hand in"

@@ -8,7 +8,7 @@ from onceward.app.runtime import Services
 from onceward.app.snapshot import RunSnapshot
 from onceward.base.errors import ConfigurationError, ConflictError, InvalidInputError
 from onceward.base.serialization import fingerprint
-from onceward.ledger import privacy, queries
+from onceward.ledger import claims, privacy, queries
 from onceward.ledger.rows import RunRow, call_id, dump_state, new_run_id
 from onceward.ledger.store import Ledger, NewRun
 from onceward.state import facts as f
@@ -99,7 +99,11 @@ def _inherited_results(
     results = {fact.call: fact for fact in later if isinstance(fact, f.CallSettled)}
     for call in state.open_calls:
         result, now = results.get(call.number), origin.state.calls.get(call.number)
-        if call.kind == "child":
+        if call.is_undoing:
+            yield f.CallSettled(call=call.number, status="not_run", error="The undo stays with the original run.")
+        elif call.kind == "write" and _is_undone(origin, call.number):
+            continue
+        elif call.kind == "child":
             # A second child would be a second set of calls, which no claim could tell for repeats.
             error = f"This task stays with the original run {origin.row.id}, which has not finished it."
             yield result or f.CallSettled(call=call.number, status="unknown", error=error)
@@ -115,6 +119,11 @@ def _inherited_results(
             yield result
 
 
+def _is_undone(origin: RunSnapshot, call: int) -> bool:
+    with origin._ledger.database.read() as connection:
+        return claims.is_undone(connection, origin.row.id, call)
+
+
 def _unseen_writes(ledger: Ledger, snapshot: RunSnapshot, state: State) -> Iterator[str]:
     """What the origin, and the runs that it was itself forked from, sent that the shared history does not show."""
     known, owner = state.calls_made, _owner(ledger, snapshot.row)
@@ -122,6 +131,8 @@ def _unseen_writes(ledger: Ledger, snapshot: RunSnapshot, state: State) -> Itera
         withheld = _owner(ledger, snapshot.row) not in (None, owner)
         shown = {call_id(snapshot.row.id, number) for number in range(1, known + 1) if number not in state.calls}
         for each in (each for each in snapshot.writes() if each.id not in shown):
+            if each.outcome == "undone":
+                continue
             yield write_line(each.tool, "(private)" if withheld else each.args, each.outcome)
         if snapshot.row.origin_id is None or state.seq > snapshot.row.origin_seq:
             return

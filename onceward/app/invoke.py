@@ -81,7 +81,7 @@ class Invocation:
 
     def _read_status(self, run_id: str) -> dict[str, Any]:
         snapshot = RunSnapshot(self._services.ledger, run_id)
-        found = {"run": run_id, "tenant": snapshot.row.tenant, "status": snapshot.status}
+        found = {"run": run_id, "tenant": snapshot.row.tenant, "status": snapshot.state.ended or snapshot.status}
         content = snapshot.output_content()
         return found | ({"output": content.model_dump(include={"value", "blob"})} if content else {})
 

@@ -186,8 +186,9 @@ class KeylessCaller:
             answered_at: float | None = kv.recall(connection, self._tenant, _ANSWERED, row.id)
             last = claims.last_write(connection, row)
             was_sent = claims.holds_any(connection, row.id, 1)
+            is_undone = claims.is_undone(connection, row.id, 1)
         other = last if last and last.run_id != row.id else None
-        if row.id == after:
+        if row.id == after or is_undone:
             return _is_open(result)
         if not tool.writes:
             is_stale = now > row.updated_at + REPEAT_SECONDS or (other and other.sent_at >= row.created_at)

@@ -14,6 +14,7 @@ from onceward.app.fork import fork
 from onceward.app.runtime import Services
 from onceward.app.signals import SentSignal, send_signal
 from onceward.app.snapshot import RunSnapshot
+from onceward.app.undo import request_undo
 from onceward.app.views import CallView, TimelineEntry, Write
 from onceward.base.errors import ConfigurationError, ConflictError, InvalidInputError, NotAllowedError, NotFoundError
 from onceward.base.names import check_actor, check_count, check_dollars, check_name
@@ -36,7 +37,7 @@ class Receipt:
     """The answer to a cancel or a message: what it stopped, and what it came too late for."""
 
     dispatched: list[Write]
-    """The latest 100 writes that had been sent. They cannot be taken back."""
+    """The latest 100 writes that had been sent. Only an undo takes one back."""
     voided: list[str]
     """The ids of calls that will now never run."""
     repeated: bool
@@ -74,7 +75,7 @@ class Run:
         """The final answer, as the agent's `output` type if it has one. None unless the run is completed."""
         snapshot = self.snapshot()
         agent = self._services.runtime.agents.get(self.agent)
-        if agent is None or snapshot.status != "completed":
+        if agent is None or snapshot.state.ended != "completed":
             return snapshot.output()
         return agent.output.load_or_keep(snapshot.output())
 
@@ -175,6 +176,17 @@ class Run:
         """Nothing more is sent, by it or its descendants. Look-ups go on, and a late result is still recorded."""
         signal = f.StopRequested(status="cancelled", actor=optional_actor(actor), reason=optional_note(reason))
         return self._receipt(self._signal_tree(signal, PARENT_STOPPED), lambda: self.snapshot().caught_up)
+
+    def undo(self, call: str | None = None, *, actor: str | None = None, reason: str | None = None) -> list[Write]:
+        """Undo its and its descendants' writes that have an undo, or the one with the id `call`.
+
+        Returns those writes, newest first, which is the order. An ended run works again until they are undone.
+        """
+        self._authorize(actor, "undo")
+        if call is not None:
+            self._own_call(call)
+        request = f.UndoRequested(write=call, actor=optional_actor(actor), reason=optional_note(reason))
+        return request_undo(self._services, self.id, request)
 
     def retry(self, *, actor: str | None = None) -> None:
         """Continue a stuck run from the hop that failed, or cut short the model's back-off."""
@@ -331,7 +343,7 @@ class Run:
     def _authorize_call(self, snapshot: RunSnapshot, number: int, actor: str | None, act: Act) -> Call | None:
         """Returns the call, unless it is settled."""
         call, runtime = snapshot.state.calls.get(number), self._services.runtime
-        rules = rules_for(runtime, snapshot.row, call.tool, snapshot.rules(call)) if call else []
+        rules = rules_for(runtime, snapshot.row, call.tool, snapshot.rules(call), call.undoes) if call else []
         authorize(runtime, snapshot.row, optional_actor(actor), act, rules)
         return call
 

@@ -11,6 +11,7 @@ from onceward.state import facts as f
 from onceward.state.run import Call, State
 
 MAX_KEPT_SIGNALS = 1000
+_FINAL = ("failed", "timed_out")
 
 
 @dataclass(frozen=True)
@@ -51,18 +52,18 @@ def _accepts(run: RunTransaction, state: State, signal: f.Fact) -> bool:
         raise ConflictError(f"{run_id} has ended and been erased. Start a new run.")
     match signal:
         case f.MessageReceived(forwarded=True):
-            return not state.ended
+            return not (state.ended or state.stopping)
         case f.SignalReceived() if state.ended or state.stopping or state.driver == "call":
             raise ConflictError(f"{run_id} {'has ended' if state.ended else 'waits for none'}, and takes no signal.")
         case f.SignalReceived() if len(state.signals) >= MAX_KEPT_SIGNALS and not _is_awaited(state, signal):
             raise ConflictError(f"{run_id} has {MAX_KEPT_SIGNALS:,} signals that it has not received. Try again later.")
         case f.MessageReceived() if state.ended and state.driver != "model":
             raise ConflictError(f"{run_id} has ended, and has no model to take a message. Start a new run.")
-        case f.MessageReceived() if state.ended and state.parent:
+        case f.MessageReceived() if (state.ended or state.stopping) and state.parent and state.driver == "model":
             # Its parent has its result, and could no longer stop it or pay for it.
             raise ConflictError(f"{run_id} is a child run that has ended. Steer {state.parent.run}, or fork this one.")
-        case f.MessageReceived() if state.ended in ("failed", "timed_out"):
-            raise ConflictError(f"{run_id} has ended as {state.ended}, and takes no message. Fork it, or start anew.")
+        case f.MessageReceived() if state.driver == "model" and (end := state.ended or state.stopping) in _FINAL:
+            raise ConflictError(f"{run_id} has ended as {end}, and takes no message. Fork it, or start anew.")
         case f.StopRequested():
             if state.ended not in (None, "cancelled"):
                 raise ConflictError(f"{run_id} has already ended as {state.ended}, so there is nothing to cancel.")
@@ -70,6 +71,8 @@ def _accepts(run: RunTransaction, state: State, signal: f.Fact) -> bool:
         case f.RunRetried() if not state.stuck and state.model_retry_at is None:
             now = f"has ended as {state.ended}" if state.ended else "is not stuck"
             raise ConflictError(f"{run_id} {now}, so there is nothing to retry.", hint=f"See `onceward show {run_id}`.")
+        case f.UndoRequested() if state.stuck:
+            raise ConflictError(f"{run_id} is stuck, and so would send no undo. Retry or cancel it first.")
         case f.BudgetRaised():
             _check_raise(run_id, state.limits, signal.limits)
         case f.OutcomeReported(source="person"):

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from sqlalchemy import Connection
 
@@ -36,6 +36,7 @@ from onceward.state.run import Call, State
 
 WRITES_LISTED = 100
 
+_OUTCOMES: dict[str, Literal["done", "unknown", "undone"]] = {"done": "done", "held": "unknown", "undone": "undone"}
 _TITLES: dict[NeedKind, str] = {
     "stuck": "The run is stuck",
     "budget": "The budget is used up",
@@ -112,7 +113,7 @@ class RunSnapshot:
 
     @property
     def ended(self) -> bool:
-        return bool(self.state.ended)
+        return bool(self.state.ended) and not self.state.undoing
 
     @property
     def caught_up(self) -> bool:
@@ -133,7 +134,7 @@ class RunSnapshot:
     @property
     def at_rest(self) -> bool:
         """It has ended, or nothing more will happen until somebody outside acts."""
-        if self.state.ended:
+        if self.ended:
             return self.caught_up and not self._activity[0]
         return self.parked and self.wakes_at is None
 
@@ -162,7 +163,7 @@ class RunSnapshot:
         return content and self._ledger.load(self.row.tenant, content)
 
     def output_content(self) -> f.Content | None:
-        answered = self.status == "completed" and not self.row.erased_at
+        answered = self.state.ended == "completed" and not self.row.erased_at
         fact = self._fact(self.state.reply_seq) if answered else None
         output: f.Content | None = fact and (fact.result if isinstance(fact, f.CallSettled) else fact.output)
         return output
@@ -211,7 +212,7 @@ class RunSnapshot:
         rows = {run_id: self._ledger.row(run_id) for run_id in {each[0] for each in found}}
         intents = [(run_id, self._ledger.journal.fact(rows[run_id], seq), state) for run_id, seq, state in found]
         return [
-            Write(call_id(run_id, intent.call), intent.tool, intent.args, "done" if state == "done" else "unknown")
+            Write(call_id(run_id, intent.call), intent.tool, intent.args, _OUTCOMES[state])
             for run_id, intent, state in intents
         ]
 

@@ -99,6 +99,10 @@ class _Fold:
                 decision = "doubted" if fact.forgotten else "dispatched"
                 cleared = {"policy": [each.model_dump() for each in fact.rules], "approvers": list(fact.approvers)}
                 return cleared | {"decision": decision, "idempotency_key": fact.key}
+            case f.UndoRequested():
+                return {"decision": "undo_requested", "call_id": fact.write, "reason": fact.reason}
+            case f.WriteUndone():
+                return {"decision": "undone", "call_id": fact.undone.write, "tool": fact.undone.tool or None}
             case f.OutcomeReported():
                 return {"decision": "happened" if fact.happened else "did_not_happen", "reason": fact.note}
             case f.CallSettled():

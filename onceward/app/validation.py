@@ -37,7 +37,8 @@ def gather_agents(listed: Sequence[Agent], open_tools: OpenTools | None, roles: 
 
 
 def _check_roles(agent: Agent, roles: Roles) -> None:
-    own = [(f"Tool {tool.name!r}", rule) for tool in agent.tools.values() for rule in tool.approvals]
+    tools = [*agent.tools.values(), *(each for each in agent.undos() if not isinstance(each, str))]
+    own = [(f"Tool {tool.name!r}", rule) for tool in tools for rule in tool.approvals]
     for who, rule in [*own, *(agent.catalog.approvals() if agent.catalog else ())]:
         if rule.escalate_to and not members(roles, DEFAULT_TENANT, rule.escalate_to):
             raise ConfigurationError(

@@ -195,6 +195,8 @@ class ApprovalView(View):
     """Why an earlier approval of this call was not enough."""
     repeats: str | None
     """The id of the call that has already made this very write."""
+    undoes: str | None
+    """The id of the write that the call undoes."""
     unconfirmed_edit: bool
     """It was answered with an edit but no `confirm`. If the edit changes the preview, the call is asked anew."""
     escalate_to: str | None
@@ -255,12 +257,12 @@ class TimelineEntry(View):
 
 @dataclass(frozen=True)
 class Write:
-    """A write that was dispatched, and so cannot be taken back."""
+    """A write that was dispatched."""
 
     id: str
     tool: str
     args: dict[str, Any]
-    outcome: Literal["done", "unknown"]
+    outcome: Literal["done", "unknown", "undone"]
 
 
 class Edit(View):

@@ -19,7 +19,7 @@ from onceward.base.serialization import clip, parse
 from onceward.catalog.inventory import Annotations, Annotator, entry_of, python_items, searchable
 from onceward.catalog.listings import checked, outside_a_run
 from onceward.catalog.mcp.config import MCPServer, offers, settled
-from onceward.catalog.rules import DEFAULT_APPROVAL, ToolRule, approvals_of, combined
+from onceward.catalog.rules import DEFAULT_APPROVAL, ToolRule, approvals_of, combined, governed
 from onceward.catalog.search import Embedder, Entry, Hit, Index, embedder_of
 from onceward.catalog.search.embedders import load_numpy
 from onceward.definitions.approval import Approval
@@ -97,6 +97,9 @@ class Catalog(Toolbox):
                 instead = f"ToolRule('{server.name}.*', approval=...) chooses another role"
                 yield f"The MCP server {server.name!r} is not trusted ({instead}), so its policy", DEFAULT_APPROVAL
 
+    def undos(self) -> list[AnyTool | str]:
+        return [*(x.undo for x in self.tools if x.undo), *(x.undo for x in self.rules if x.undo)]
+
     def _covered_by_rules(self, server: MCPServer) -> bool:
         """No tool that the server could ever list would fall to the default approval."""
         catch_alls = [x for x in self.rules if x.pattern.endswith("*") and fnmatchcase(f"{server.name}.", x.pattern)]
@@ -144,6 +147,17 @@ class Catalog(Toolbox):
             if not reaches_a_server and not any(fnmatchcase(each.name, pattern) for each in self.tools):
                 known = [*(each.name for each in self.tools), *(f"{each}.*" for each in servers)]
                 raise ConfigurationError(f"The rule for {pattern!r} can match no tool. {choices(pattern, known)}")
+        self._check_undos(servers)
+
+    def _check_undos(self, servers: Sequence[str]) -> None:
+        """What a server's tools take is known only once it has listed them, so those are checked at each call."""
+        ruled = {name: governed(x, combined(self.rules, x.name)) for x in self.tools for name in x.names}
+        for name in (each for each in self.undos() if isinstance(each, str) and each not in ruled):
+            if "." not in name or name.partition(".")[0] not in servers:
+                raise ConfigurationError(f"The undo {name!r} is no tool of the catalog. {choices(name, ruled)}")
+        for tool in ruled.values():
+            if undo := ruled.get(tool.undo) if isinstance(tool.undo, str) else tool.undo:
+                tool.check_undo(undo)
 
 
 def _meta_tools(servers: Sequence[str], scopes: Collection[str]) -> list[AnyTool]:

@@ -11,7 +11,7 @@ from onceward.base.units import Duration, positive_seconds
 from onceward.definitions.approval import Approval
 from onceward.definitions.context import CallHook
 from onceward.definitions.effects import Effect, Keyed, Read, Reconciled, Transactional
-from onceward.definitions.tool import AnyTool
+from onceward.definitions.tool import AnyTool, Tool
 
 DEFAULT_APPROVAL = Approval("operators")
 """For a tool of a server that is not trusted, until a rule says otherwise."""
@@ -34,6 +34,8 @@ class ToolRule:
     scopes: Sequence[str] = ()
     identity: CallHook | None = None
     repeatable: bool | None = None
+    undo: AnyTool | str | None = None
+    """A tool, or the name of one in this catalog, which may be hidden."""
     atomic: bool | None = None
     """An error from this MCP write means that it changed nothing. Otherwise such an error is an unknown outcome."""
     timeout: Duration | None = None
@@ -59,6 +61,10 @@ class ToolRule:
             raise ConfigurationError(f"{who} needs repeatable, atomic and hidden to be True or False.")
         if self.identity is not None and not callable(self.identity):
             raise ConfigurationError(f"{who} needs identity= to be a function of (ctx, args).")
+        if not isinstance(self.undo, Tool | str | None):
+            raise ConfigurationError(f"{who} needs undo= to be a @tool, or the name of one in the catalog.")
+        if self.undo and isinstance(self.effect, Read):
+            raise ConfigurationError(f"{who} has an undo, but is also a read. Remove one of the two.")
         if self.identity and (self.repeatable or isinstance(self.effect, Read)):
             raise ConfigurationError(f"{who} has an identity, but is also repeatable or a read. Remove one of the two.")
 
@@ -99,6 +105,7 @@ def governed(tool: AnyTool, rule: ToolRule) -> AnyTool:
     tool.scopes |= check_scopes(rule.scopes)
     tool.identity = rule.identity or tool.identity
     tool.repeatable = not tool.identity and (tool.repeatable if rule.repeatable is None else rule.repeatable)
+    tool.undo = (tool.undo or rule.undo) if tool.writes else None
     if rule.timeout is not None:
         tool.timeout = positive_seconds(rule.timeout, "A rule's timeout")
     if rule.retries is not None:

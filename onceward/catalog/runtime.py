@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any
 
-from onceward.base.errors import InvalidInputError, OncewardError
+from onceward.base.errors import ConfigurationError, InvalidInputError, OncewardError
 from onceward.base.serialization import as_json, clip, encode, plain, round_trip
 from onceward.base.threads import run_sync
 from onceward.catalog import store
@@ -15,6 +15,7 @@ from onceward.catalog.inventory import Inventory, InventoryItem, searchable
 from onceward.catalog.listings import Listings
 from onceward.catalog.mcp.config import MCPServer, settled
 from onceward.catalog.refresh import CatalogRefresher, InventoryCache, RefreshJob, Source
+from onceward.catalog.rules import combined, governed
 from onceward.catalog.search import Hit, LintFinding, Uses, lint
 from onceward.definitions.context import Context
 from onceward.definitions.effects import ToolError
@@ -64,6 +65,18 @@ class OpenCatalog:
     def find(self, name: str, tenant: str, *, hidden: bool = False) -> AnyTool | None:
         item = self._item(name, tenant)
         return None if item is None or (item.hidden and not hidden) else _callable(item)
+
+    def undo_of(self, tool: AnyTool, tenant: str) -> AnyTool | None:
+        if tool.undo is None:
+            return None
+        if not isinstance(tool.undo, str):
+            undo = governed(tool.undo, combined(self.catalog.rules, tool.undo.name))
+        elif found := self.find(tool.undo, tenant, hidden=True):
+            undo = found
+        else:
+            raise ConfigurationError(f"The undo of {tool.name!r} is {tool.undo!r}, and the catalog has no such tool.")
+        tool.check_undo(undo)
+        return undo
 
     def prepare(self, name: str, ctx: Context) -> None:
         if (server := self._server_of(name)) is None:

@@ -6,7 +6,7 @@ import typer
 
 from onceward import InvalidInputError
 from onceward.cli.command import As, Json, OnlyTenant, Reason, RunId, actor_of, open_app, parse_json
-from onceward.cli.output import Screen
+from onceward.cli.output import Screen, summary_line
 from onceward.cli.status import actor_option, show_how_to_continue, show_receipt, show_wait_for_sender
 
 Outcome = Literal["done", "not_done", "failed"]
@@ -160,6 +160,27 @@ def send(
         screen.json(run.describe())
         screen.say("The signal is recorded.")
         show_how_to_continue(screen, app, [run.id], actor)
+
+
+def undo(
+    target: Annotated[str, typer.Argument(metavar="RUN|CALL", help="A run, for all its writes, or one write.")],
+    reason: Reason = None,
+    actor: As = None,
+    tenant: OnlyTenant = None,
+    json: Json = False,
+) -> None:
+    """Undo the writes that have an undo, newest first. Each undo needs its own approval, if it has one."""
+    screen, actor, call = Screen(json), actor_of(actor), target if target.startswith("call_") else None
+    with open_app() as app:
+        run = app.run_of(call, tenant=tenant) if call else app.run(target, tenant=tenant)
+        writes = run.undo(call, actor=actor, reason=reason)
+        screen.json(run.describe() | {"undoing": [vars(each) for each in writes]})
+        if writes:
+            screen.heading("To be undone, in this order:")
+            screen.lines(summary_line(f"  {x.id}  {x.tool}  {x.outcome}  ", x.args, screen.width) for x in writes)
+            show_how_to_continue(screen, app, [run.id], actor)
+        else:
+            screen.say(f"{target} has nothing to undo: no write that has an undo still stands.")
 
 
 def steer(

@@ -32,6 +32,7 @@ _COMMANDS = (
     control.steer,
     control.send,
     control.cancel,
+    control.undo,
     control.retry,
     control.fork,
     control.budget,

@@ -46,7 +46,7 @@ def show_writes(screen: Screen, sent: list[Write]) -> None:
         screen.say("No write had taken effect.")
         return
     latest = f" (the latest {WRITES_LISTED})" if len(sent) == WRITES_LISTED else ""
-    screen.heading(f"Already dispatched, and cannot be undone{latest}:", "bold yellow")
+    screen.heading(f"Already dispatched{latest}:", "bold yellow")
     screen.lines(summary_line(f"  {each.id}  {each.tool}  {each.outcome}  ", each.args, screen.width) for each in sent)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, get_args
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
@@ -25,6 +25,8 @@ from onceward.definitions.messages import Model, Reply, Turn
 from onceward.definitions.tool import AnyTool, Tool
 from onceward.definitions.toolbox import Toolbox
 from onceward.definitions.webhooks import Handler, Webhook
+
+Stop = Literal["cancelled", "timed_out", "failed"]
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,7 @@ class Agent:
         aliases: Former names, so that runs started under them go on.
         max_turns, max_tokens, max_dollars: The budget, shared with children. At it the run waits for a person.
         deadline: How long a run may take before it ends as timed out.
+        undo_on: Of "failed", "cancelled" and "timed_out", the endings before which a run undoes its writes.
         max_children: How many children may work at once. One that waits for a person does not count.
         max_depth: How many generations of children there may be below a run of this agent.
         concurrency, tenant_concurrency: How many of this agent's steps may run at once, in all and for one tenant.
@@ -142,6 +145,7 @@ class Agent:
         max_tokens: int | None = None,
         max_dollars: float | None = None,
         deadline: Duration | None = None,
+        undo_on: Sequence[Stop] = (),
         max_children: int = 10,
         max_depth: int = 5,
         concurrency: int | None = None,
@@ -166,6 +170,7 @@ class Agent:
         self.max_tokens = max_tokens
         self.max_dollars = check_dollars(f"The max_dollars of agent {name!r}", max_dollars)
         self.deadline = None if deadline is None else positive_seconds(deadline, f"The deadline of agent {name!r}")
+        self.undo_on = (undo_on,) if isinstance(undo_on, str) else tuple(undo_on)
         self.max_children = max_children
         self.max_depth = max_depth
         self.concurrency = concurrency
@@ -192,6 +197,10 @@ class Agent:
         """By its name, or a former one."""
         return self.tools.get(name) or next((each for each in self.tools.values() if name in each.names), None)
 
+    def undos(self) -> list[AnyTool | str]:
+        """The tools that undo its own and its catalog's."""
+        return [*(x.undo for x in self.tools.values() if x.undo), *(self.catalog.undos() if self.catalog else ())]
+
     def with_descendants(self) -> Iterator["Agent"]:
         yield self
         for child in self.children.values():
@@ -205,6 +214,8 @@ class Agent:
         who = f"Agent {self.name!r}"
         for option in ("max_turns", "max_tokens", "max_children", "max_depth", "concurrency", "tenant_concurrency"):
             check_count(f"The {option} of agent {self.name!r}", getattr(self, option))
+        if not all(each in get_args(Stop) for each in self.undo_on):
+            raise ConfigurationError(f"{who} has undo_on={self.undo_on!r}. Choose from {get_args(Stop)}.")
         for model in self.models:
             if not isinstance(model, str | Model):
                 raise ConfigurationError(

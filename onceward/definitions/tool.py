@@ -30,6 +30,9 @@ from onceward.definitions.effects import Effect, Read, Reconciled, ToolError, Tr
 
 ValuePath = tuple[str | int, ...]
 
+RESULT = "result"
+"""The parameter through which an undo is given its write's result."""
+
 _ABSENT = object()
 
 P = ParamSpec("P")
@@ -236,6 +239,8 @@ class Tool(Generic[P, R]):
     """Set by a read that works on the workspace: such calls run one at a time, in the order asked."""
     revision = ""
     """Set by a tool whose schema can change without a deploy. An approval holds for one revision."""
+    undo: "AnyTool | str | None" = None
+    """Only a catalog's rule gives a name."""
     _awaits: Literal["instance", "class"] | None = None
     """What a tool that is declared on a method has yet to be bound to."""
 
@@ -250,6 +255,7 @@ class Tool(Generic[P, R]):
         approval: Approval | Sequence[Approval] | None = None,
         identity: CallHook | None = None,
         repeatable: bool = False,
+        undo: "AnyTool | None" = None,
         connectors: Sequence[str] = (),
         scopes: Sequence[str] = (),
         timeout: Duration = "5m",
@@ -265,6 +271,7 @@ class Tool(Generic[P, R]):
         self.approvals = tuple(approval) if isinstance(approval, list | tuple) else (approval,) if approval else ()
         self.identity = identity
         self.repeatable = repeatable
+        self.undo = undo
         self.timeout = positive_seconds(timeout, f"The timeout of tool {self.name!r}")
         self.retries = retries
         self.connectors = check_aliases("a connector", connectors)
@@ -347,6 +354,36 @@ class Tool(Generic[P, R]):
         except (NameError, TypeError, ConfigurationError):
             return Shape(None, "The result")
 
+    def has_code_of(self, other: "AnyTool") -> bool:
+        """Claims go by name, and two agents may each have a `pay` that is bound to its own bank."""
+        return _parts(getattr(self, "function", None)) == _parts(getattr(other, "function", None))
+
+    def check_undo(self, undo: object) -> None:
+        """Raises ConfigurationError unless it is a write that this one's arguments and result are enough for."""
+        who = f"The undo of {self.name!r}"
+        if not isinstance(undo, Tool):
+            raise ConfigurationError(f"{who} is {undo!r:.80}, which is no tool. Decorate it with @tool.")
+        if not self.writes:
+            raise ConfigurationError(
+                f"Tool {self.name!r} is a read, so there is nothing to undo. Remove one of the two."
+            )
+        if not undo.writes:
+            raise ConfigurationError(
+                f"{who}, {undo.name!r}, is declared a read. An undo is a write: change its effect."
+            )
+        if undo._awaits and not self._awaits:
+            raise ConfigurationError(f"{who}, {undo.name!r}, is a method. Give that of an instance, not of the class.")
+        given = self.schema.get("properties", {})
+        if RESULT in given and RESULT in undo.schema.get("properties", {}):
+            raise ConfigurationError(
+                f"{who} takes {RESULT!r}, which could mean that argument or the result. Rename it."
+            )
+        if lacking := [name for name in undo.schema.get("required", ()) if name not in (*given, RESULT)]:
+            raise ConfigurationError(
+                f"{who}, {undo.name!r}, needs {', '.join(map(repr, lacking))}. "
+                f"It can be given only {', '.join(map(repr, (*given, RESULT)))}. Rename or default the rest."
+            )
+
     def confirm(self, ctx: Context) -> None:
         """Called after an approval. Raises ToolError(retry=True) if `revision` is no longer today's."""
 
@@ -396,6 +433,9 @@ class Tool(Generic[P, R]):
         bound = copy.copy(self)
         bound._awaits, bound.function = None, MethodType(self.function, receiver)
         bound.identity = bind(self.identity)
+        if isinstance(self.undo, Tool):
+            undo: Any = self.undo
+            bound.undo = undo.__get__(receiver if isinstance(receiver, owner) else None, owner)
         bound.approvals = tuple(replace(x, when=bind(x.when), preview=bind(x.preview)) for x in self.approvals)
         if isinstance(self.effect, Reconciled):
             bound.effect = replace(self.effect, fn=bind(self.effect.fn))
@@ -422,11 +462,17 @@ class Tool(Generic[P, R]):
             raise ConfigurationError(f"{who} needs approval=Approval('role'), or a list of them.")
         if self.identity is not None and not callable(self.identity):
             raise ConfigurationError(f"{who} needs identity= to be a function of (ctx, args).")
+        if self.undo is not None:
+            self.check_undo(self.undo)
         if self.identity and (self.repeatable or not self.writes):
             raise ConfigurationError(
                 f"{who} has an identity, which says that its write happens once, but is also repeatable or a read. "
                 "Remove one of the two."
             )
+
+
+def _parts(function: object) -> object:
+    return (function.func, function.args, function.keywords) if isinstance(function, partial) else function
 
 
 def _receiver(function: Any) -> Literal["instance", "class"] | None:
@@ -453,6 +499,7 @@ class _Options(TypedDict, total=False):
     approval: Approval | Sequence[Approval] | None
     identity: CallHook | None
     repeatable: bool
+    undo: AnyTool | None
     connectors: Sequence[str]
     scopes: Sequence[str]
     timeout: Duration
@@ -473,6 +520,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[_Optio
         identity: `fn(ctx, args)` naming the thing written, so that it is written once in the whole tenant.
         aliases: Former names, so that writes made under them are still not repeated.
         repeatable: Allow the same write twice in one run.
+        undo: The tool that reverses it. It is given those of the arguments that it names, and `result`.
         connectors: Those it uses, so that they are refreshed before its intent is recorded.
         scopes: An agent may call it only if it has all of them.
         timeout: How long one attempt may take (default 5 minutes).
@@ -503,6 +551,7 @@ def _without_tool(function: Any) -> tuple[Callable[..., Any], _Options]:
         "approval": function.approvals,
         "identity": function.identity,
         "repeatable": function.repeatable,
+        "undo": function.undo if isinstance(function.undo, Tool) else None,
         "connectors": function.connectors,
         "scopes": tuple(function.scopes),
         "timeout": function.timeout,

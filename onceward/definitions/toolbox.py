@@ -33,6 +33,10 @@ class Toolbox(ABC):
     def approvals(self) -> Iterable[tuple[str, Approval]]:
         """Every rule that a call could meet, and whose it is, so that a missing role shows at the start."""
 
+    @abstractmethod
+    def undos(self) -> Iterable[AnyTool | str]:
+        """Every tool that is declared to undo another."""
+
 
 class OpenToolbox(Protocol):
     """A toolbox at work on one app's ledger."""
@@ -42,6 +46,9 @@ class OpenToolbox(Protocol):
 
         Raises ToolError(retry=True) while that cannot be known, as when its server has never answered.
         """
+
+    def undo_of(self, tool: AnyTool, tenant: str) -> AnyTool | None:
+        """Of a tool that `find` gave, under the catalog's rules. Raises ConfigurationError if it does not fit."""
 
     def prepare(self, name: str, ctx: Context) -> None:
         """Before a call. Waits for a listing if what is stored lacks the tool, and raises ToolError if none comes."""

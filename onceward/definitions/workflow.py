@@ -12,7 +12,7 @@ from uuid import UUID
 from onceward.base.errors import ConfigurationError, InvalidInputError, OncewardError
 from onceward.base.schemas import Shape
 from onceward.base.units import Duration, seconds
-from onceward.definitions.agent import Agent, Schedule, Throttle
+from onceward.definitions.agent import Agent, Schedule, Stop, Throttle
 from onceward.definitions.context import Context
 from onceward.definitions.messages import Message, Result
 from onceward.definitions.pending import ask_person, wait_for_signal, wait_for_time
@@ -71,6 +71,8 @@ class Execution(Protocol):
 
     def request(self, name: str, args: dict[str, Any]) -> Awaitable[Result]: ...
 
+    def undo(self) -> Awaitable[Result]: ...
+
     def sample(self, kind: Literal["now", "uuid"]) -> Any: ...
 
     def new_messages(self) -> list[Message]: ...
@@ -125,6 +127,10 @@ class Flow:
             raise TypeError("flow.call takes a @tool function and its arguments, or a name and arguments by name.")
         return await self._execution.request(_name(tool), kwargs)
 
+    async def undo(self) -> None:
+        """Undo the run's and its descendants' writes that have an undo, newest first. Raises as `call` does."""
+        _value_of(await self._execution.undo())
+
     async def sleep(self, duration: Duration) -> None:
         await self.call(wait_for_time, seconds(duration, "flow.sleep's duration"))
 
@@ -177,6 +183,7 @@ class _Options(TypedDict, total=False):
     max_tokens: int | None
     max_dollars: float | None
     deadline: Duration | None
+    undo_on: Sequence[Stop]
     max_children: int
     max_depth: int
     concurrency: int | None

@@ -61,6 +61,7 @@ def gate(hop: Hop, bound: Bound, repeats: str | None = None) -> Cleared | f.Appr
                 other_votes=tuple(vote for vote in votes if vote not in counted),
                 why_again=why_again and why_again.strip(),
                 repeats=repeats,
+                undoes=bound.call.undoes,
             )
         approvers += counted
     return Cleared(tuple(map(recorded, rules)), tuple(dict.fromkeys(approvers)))

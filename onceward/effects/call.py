@@ -57,7 +57,7 @@ async def bind(
 ) -> Bound | f.CallSettled | f.AttemptFailed | f.CallHeld | f.RunStuck:
     try:
         await _prepare_catalog(hop, call)
-        tool = hop.runtime.find_tool(hop.row.agent, call.tool, hop.row.tenant)
+        tool = hop.runtime.find_tool(hop.row.agent, call.tool, hop.row.tenant, call.undoes)
     except ReconnectError as error:
         return to_reconnect(call, error)
     except SetupError as error:
@@ -73,13 +73,15 @@ async def bind(
         stored = tool.store(plain(hop.args_of(call)))
     except InvalidInputError as error:
         return failed(call, f"{error} Nothing was run. Correct them to fit: {clip(as_json(tool.schema), 2000)}")
-    if lacking := ", ".join(sorted(tool.scopes.difference(hop.tools.scopes))):
-        return failed(call, f"Not run: {tool.name!r} needs the scope {lacking}, which {hop.row.agent!r} lacks.")
+    if lacking := ", ".join(sorted(tool.scopes.difference(hop.tools_for(call).scopes))):
+        caller = (call.undoes and call.undoes.agent) or hop.row.agent
+        return failed(call, f"Not run: {tool.name!r} needs the scope {lacking}, which {caller!r} lacks.")
     return Bound(call, tool, stored, hop.context(call, stored, key))
 
 
 async def _prepare_catalog(hop: Hop, call: Call) -> None:
-    if not (toolbox := hop.tools.catalog) or hop.tools.declared(call.tool):
+    tools = hop.tools_for(call)
+    if not (toolbox := tools.catalog) or tools.declared(call.tool):
         return
     ctx = hop.context(call, None)
     task = Task.of(lambda: toolbox.prepare(call.tool, ctx), _CATALOG_SECONDS, ctx.interrupted)

@@ -2,11 +2,11 @@
 
 An identical write with nothing in between is a repeat, and gets the first result. After a message, a wait or another
 write it may be meant, so it is neither sent nor reported as done: a person is asked. The calls of one scope are a
-family too. It has no messages and no end, so there the passing of time counts as a wait.
+family too. It has no messages and no end, so there the passing of time counts as a wait. A write that has been undone
+stops nothing.
 """
 
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 from onceward.base.errors import InvalidInputError
@@ -15,6 +15,7 @@ from onceward.definitions.arguments import without
 from onceward.definitions.effects import ToolError
 from onceward.definitions.tool import AnyTool
 from onceward.effects.call import Bound, failed
+from onceward.effects.undo import marker, undone_by, wait_to_settle
 from onceward.ledger import claims, privacy, queries
 from onceward.ledger.rows import RunRow, call_id, split_call_id
 from onceward.state import facts as f
@@ -24,7 +25,6 @@ from onceward.worker.hop import Hop
 
 REPEAT_SECONDS = 600
 """For how long the same write in a scope is taken for a retry."""
-_LONGEST_LOOK = 3600
 
 
 @dataclass(frozen=True)
@@ -33,29 +33,66 @@ class NewWrite:
     """What it will occupy."""
     repeats: str | None = None
     """The id of the call that it looks like. A person must want it again."""
+    undoes: f.Undone | None = None
+    remakes: int = 0
+    """How often this very call has been made in another fork, and undone."""
 
 
 def deduplicate(hop: Hop, bound: Bound, earlier: f.IntentRecorded | None) -> NewWrite | list[f.Fact]:
     """The write, or what to record instead of sending it. Runs user code."""
     if earlier:
         others = _conflicts(hop, bound, earlier.claims)
-        return _instead(hop, bound, others[0]) if others else NewWrite(earlier.claims)
+        return _instead(hop, bound, others[0]) if others else NewWrite(earlier.claims, undoes=earlier.undoes)
     # A fork inherits its origin's open calls, and a reviewer may have edited one on either side.
-    exact = (*_identities(bound), fingerprint("call", hop.origin_of(bound.call)))
-    alike, latest = () if bound.tool.repeatable else _look_alikes(hop, bound), None
+    origin, remakes = fingerprint("call", hop.origin_of(bound.call)), 0
+    identities, alike = tuple(_identities(bound)), () if bound.tool.repeatable else _look_alikes(hop, bound)
     if repeats := _said_to_repeat(hop, bound):  # Then the earlier repeats need not be walked, however many they are.
         alike = (fingerprint("again", *split_call_id(repeats)),)
-    others = _conflicts(hop, bound, exact + alike)
-    if others and others[0].key in exact:
-        return _instead(hop, bound, others[0])
-    while others:  # Each write that a person wanted again claims the place after the one before it.
-        latest = others[0]
-        others = _conflicts(hop, bound, alike := (fingerprint("again", latest.run_id, latest.call),))
+    found = _claims_on(hop, bound, (*identities, origin, *alike))
+    while any(each.key == origin and each.state == "undone" for each in found):
+        origin, remakes = fingerprint("remade", origin), remakes + 1
+        found = _claims_on(hop, bound, (*identities, origin, *alike))
+    exact = (*identities, origin)
+    if not any(each.key == origin for each in found):
+        undo = _as_undo(hop, bound, found, (*exact, *alike))
+        if undo is not None:
+            return undo if isinstance(undo, list) else replace(undo, remakes=remakes)
+    if same := [each for each in found if each.key in exact and each.state != "undone"]:
+        return _instead(hop, bound, same[0])
+    others, latest = [each for each in found if each.key in alike], None
+    while others:  # Each write that was wanted again claims the place after the one before it.
+        last = next((each for each in others if each.state != "undone"), others[0])
+        latest = latest if last.state == "undone" else last
+        others = _claims_on(hop, bound, alike := (fingerprint("again", last.run_id, last.call),))
+    write = NewWrite((*exact, *alike, *marker(hop, bound)), repeats, remakes=remakes)
     if latest is None:
-        return NewWrite((*exact, *alike), repeats)
+        return write
     if latest.result_seq is None or not _anything_since(hop, latest):
         return _instead(hop, bound, latest, known_alike=True)
-    return NewWrite((*exact, *alike), call_id(latest.run_id, latest.call))
+    return replace(write, repeats=call_id(latest.run_id, latest.call))
+
+
+def _as_undo(
+    hop: Hop, bound: Bound, found: list[claims.Claim], keys: tuple[str, ...]
+) -> NewWrite | list[f.Fact] | None:
+    """None if it undoes nothing. An undo happens once for its write, however much it looks like an earlier undo."""
+    call, undoes = bound.call, bound.call.undoes
+    if undoes is None:
+        if (match := undone_by(hop, bound)) is None:
+            return None
+        undoes, write = match
+        if write.state == "held":
+            return wait_to_settle(hop, call, write, f"It would undo {undoes.write}, whose outcome is not known yet.")
+    key = claims.undo_key(undoes.write)
+    for other in (*_claims_on(hop, bound, (key,)), *found):
+        by = call_id(other.run_id, other.call)
+        if other.state == "held":
+            return wait_to_settle(hop, call, other, f"{by} has sent the same undo, and its outcome is not known yet.")
+        if other.key == key:
+            note = f"Already undone by {by}, so it was not sent again."
+            return [f.CallSettled(call=call.number, status="done", note=note, repeated=True)]
+    taken = {each.key for each in found}
+    return NewWrite((key, *(each for each in keys if each not in taken)), undoes=undoes)
 
 
 def _identities(bound: Bound) -> list[str]:
@@ -76,7 +113,8 @@ def _said_to_repeat(hop: Hop, bound: Bound) -> str | None:
     if not hop.row.is_in_scope or bound.tool.repeatable or bound.call.editor:
         return None
     repeats: str | None = hop.fact(bound.call.reply_seq).asked(bound.call.number).repeats
-    return repeats
+    with hop.ledger.database.read() as connection:
+        return repeats if repeats and not claims.is_undone(connection, *split_call_id(repeats)) else None
 
 
 def _look_alikes(hop: Hop, bound: Bound) -> tuple[str, ...]:
@@ -88,6 +126,10 @@ def _look_alikes(hop: Hop, bound: Bound) -> tuple[str, ...]:
 
 
 def _conflicts(hop: Hop, bound: Bound, keys: tuple[str, ...]) -> list[claims.Claim]:
+    return [each for each in _claims_on(hop, bound, keys) if each.state != "undone"]
+
+
+def _claims_on(hop: Hop, bound: Bound, keys: tuple[str, ...]) -> list[claims.Claim]:
     with hop.ledger.database.read() as connection:
         return claims.conflicting(connection, hop.row, bound.call.number, keys)
 
@@ -136,7 +178,11 @@ def _forked_at(hop: Hop, fork: RunRow) -> float:
 def _instead(hop: Hop, bound: Bound, claim: claims.Claim, *, known_alike: bool = False) -> list[f.Fact]:
     first_run, first_call = hop.ledger.row(claim.run_id), call_id(claim.run_id, claim.call)
     if claim.result_seq is None:
-        return _wait_for(hop, bound, claim, first_run)
+        reason = f"{first_call} has sent the same write, and its outcome is not known yet."
+        return wait_to_settle(hop, bound.call, claim, reason)
+    for undo in _claims_on(hop, bound, (claims.undo_key(first_call),)):
+        reason = f"{first_call} made the same write, and the outcome of its undo is not known yet."
+        return wait_to_settle(hop, bound.call, undo, reason)
     if _is_another_tool(hop, bound.tool, first_run):
         clash = f"{first_call} did the same with another tool that shares a name with {bound.tool.name!r}"
         return [failed(bound.call, f"Conflict, so nothing was sent: {clash}. Give them separate names.")]
@@ -157,14 +203,9 @@ def _instead(hop: Hop, bound: Bound, claim: claims.Claim, *, known_alike: bool =
 
 
 def _is_another_tool(hop: Hop, tool: AnyTool, first_run: RunRow) -> bool:
-    """Claims go by name, and two agents may each have a `pay` that is bound to its own bank."""
     tools = hop.runtime.tools_of(first_run.agent)
     theirs = filter(None, map(tools.declared, tool.names)) if tools else ()
-    return any(_parts(each.function) != _parts(tool.function) for each in theirs)
-
-
-def _parts(function: object) -> object:
-    return (function.func, function.args, function.keywords) if isinstance(function, partial) else function
+    return not all(each.has_code_of(tool) for each in theirs)
 
 
 def _first_result(hop: Hop, first_run: RunRow, seq: int) -> f.Content | None:
@@ -177,20 +218,6 @@ def _first_result(hop: Hop, first_run: RunRow, seq: int) -> f.Content | None:
     if result and result.blob:  # Put anew, or erasing the first run before this commits would take it away.
         hop.ledger.blobs.put(hop.row.tenant, hop.ledger.blobs.get(hop.row.tenant, result.blob))
     return result
-
-
-def _wait_for(hop: Hop, bound: Bound, claim: claims.Claim, first_run: RunRow) -> list[f.Fact]:
-    number = bound.call.number
-    with hop.ledger.database.write() as connection:
-        if not claims.wait_for(connection, claim, hop.row.id, number):
-            return []
-    reason = f"{call_id(claim.run_id, claim.call)} has sent the same write, and its outcome is not known yet."
-    if first_run.status == "running" or first_run.reasons == ("timer",):
-        return [
-            f.CallHeld(call=number, hold="backoff", reason=reason, until=hop.now + min(max(hop.now - claim.at, 1), 60))
-        ]
-    # The first call's run signals when it settles; the timer is only a back-stop.
-    return [f.CallHeld(call=number, hold="blocked", reason=reason, until=hop.now + _LONGEST_LOOK)]
 
 
 def _same(hop: Hop, bound: Bound, first: dict[str, Any] | None) -> bool:

@@ -82,7 +82,9 @@ async def _recover(hop: Hop, call: Call, live: list[LiveSender]) -> list[f.Fact]
     assert call.intent_seq is not None
     intent: f.IntentRecorded = hop.fact(call.intent_seq)
     tool = (
-        hop.runtime.known_tool(hop.row.agent, call.tool, hop.row.tenant) if intent.effect == "transactional" else None
+        hop.runtime.known_tool(hop.row.agent, call.tool, hop.row.tenant, call.undoes)
+        if intent.effect == "transactional"
+        else None
     )
     if tool and isinstance(tool.effect, Transactional):
         return await _ask_database(hop, call, tool, tool.effect, intent)

@@ -7,7 +7,7 @@ it never can. Nothing needs to be known about its worker, which may be frozen.
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from sqlalchemy import Column, Connection, Engine, LargeBinary, MetaData, Table, Text, delete, event, select
@@ -17,16 +17,19 @@ from sqlalchemy.exc import DBAPIError, OperationalError, ProgrammingError, SQLAl
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.schema import CreateIndex, CreateTable
 
-from onceward.base.errors import InvalidInputError, OncewardError, is_transient
+from onceward.base.errors import InvalidInputError, LedgerError, OncewardError, is_transient
 from onceward.base.redaction import scrub
 from onceward.base.serialization import decode, encode, plain
 from onceward.definitions.context import TRANSACTION, Context
-from onceward.definitions.effects import NOT_DONE, ToolError
+from onceward.definitions.effects import NOT_DONE, ToolError, Transactional
 from onceward.definitions.pending import Pending
 from onceward.definitions.tool import AnyTool
 from onceward.definitions.toolbox import SetupError
 from onceward.effects.call import not_json
+from onceward.ledger.rows import RunRow
+from onceward.state.facts import IntentRecorded
 from onceward.telemetry.errors import describe_error, report
+from onceward.worker.runtime import Runtime
 
 _LOCK_TIMEOUT = 5
 _LONGEST_SETTING = 2**31 - 1
@@ -95,6 +98,17 @@ def find_outcome(engine: Engine, run_id: str, key: str, attempt: str | None) -> 
                 _insert(connection, attempt, run_id)
         stored = connection.scalar(query)  # In a new transaction, whose snapshot has what the insert waited for.
     return NOT_DONE if stored is None else decode(stored)
+
+
+def engines_of(runtime: Runtime, run: RunRow) -> set[Engine]:
+    """Those in which the run may have left a result."""
+    sent = set()
+    with suppress(LedgerError):  # A run that has lost a blob can still be erased.
+        for entry in runtime.ledger.journal.entries(run, run.origin_seq + 1):
+            if isinstance(entry.fact, IntentRecorded) and entry.fact.effect == "transactional":
+                sent.add((entry.fact.tool, entry.fact.undoes))
+    tools = (runtime.known_tool(run.agent, name, run.tenant, undoes) for name, undoes in sent)
+    return {tool.effect.engine for tool in tools if tool and isinstance(tool.effect, Transactional)}
 
 
 def erase_results(engine: Engine, run_id: str) -> None:

@@ -1,6 +1,8 @@
 """Makes one write: deduplication, approval, the pause check, the intent, and then the call."""
 
 import logging
+import uuid
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -61,6 +63,7 @@ async def dispatch(hop: Hop, bound: Bound, earlier: f.IntentRecorded | None = No
     if not isinstance(intent, f.IntentRecorded):
         return numbered(hop, intent)
     hop.require_time(bound.tool.timeout, f"After its checks, the tool {bound.tool.name!r}")
+    bound = replace(bound, ctx=replace(bound.ctx, idempotency_key=intent.key))
     senders = hop.ledger.senders
     hop.attempt = attempt = senders.begin(hop.row, keyless=intent.effect in ("reconciled", "manual"))
     try:
@@ -98,15 +101,19 @@ def _check(hop: Hop, bound: Bound, earlier: f.IntentRecorded | None) -> f.Intent
     effect, window = (earlier.effect, earlier.window) if earlier else _recorded(bound.tool.effect)
     if earlier and not key_is_remembered(hop, bound, earlier):
         return []  # The checks took what time was left. The next hop hands the call to a person.
+    key = bound.ctx.idempotency_key
+    if write.remakes:  # The target would take the inherited key for a repeat of the write that was undone.
+        key = str(uuid.UUID(fingerprint(key, write.remakes), version=4))
     return f.IntentRecorded(
         call=bound.call.number,
         tool=bound.tool.name,
         args=bound.stored,
-        key=bound.ctx.idempotency_key,
+        key=key,
         effect=effect,
         window=window,
         first_sent_at=earlier.first_sent_at if earlier else hop.now,
         claims=write.claims,
+        undoes=write.undoes,
         rules=verdict.rules,
         approvers=verdict.approvers,
     )
@@ -159,7 +166,8 @@ def _append_intent(run: RunTransaction, intent: f.IntentRecorded) -> None:
 
 def _active_pause(hop: Hop, bound: Bound, run: RunTransaction) -> pauses.PauseRow | None:
     """Check for a restore first, so that look-ups can run while writes are paused."""
-    found, call = pauses.in_the_way(run.connection, run.row, bound.tool.names, hop.tools.names), bound.call
+    call, callers = bound.call, (*hop.tools.names, *hop.tools_for(bound.call).names)
+    found = pauses.in_the_way(run.connection, run.row, bound.tool.names, callers)
     # A call in doubt is being repeated under its key, and one that was lost since the restore has been looked up since.
     restores = (each for each in found if each.scope.restored and not call.in_doubt and call.quiet_at < each.at)
     return next(restores, None) or next((each for each in found if not each.scope.restored), None)

@@ -23,6 +23,7 @@ from onceward.definitions.workflow import Workflow
 from onceward.effects.call import refresh
 from onceward.effects.read import run_reads
 from onceward.effects.recovery import recover
+from onceward.effects.undo import plan_undo
 from onceward.effects.write import run_write
 from onceward.engines.events import Segment
 from onceward.ledger.commit import RunTransaction
@@ -32,6 +33,7 @@ from onceward.state import facts as f
 from onceward.state.decide import (
     AskModel,
     Compact,
+    PlanUndo,
     Recover,
     Refresh,
     RunReads,
@@ -351,6 +353,8 @@ async def _perform(hop: AgentHop, work: Work, workflows: Workflows) -> list[f.Fa
                 return await run_write(hop, call)
             case Recover(call):
                 return await recover(hop, call)
+            case PlanUndo(call):
+                return plan_undo(hop, call)
             case Refresh(calls):
                 return await refresh(hop, calls)
             case Compact():

@@ -6,14 +6,18 @@ from functools import lru_cache
 from itertools import starmap
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, bindparam, case, literal_column, select, update
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, case, literal_column, or_, select, update
 from sqlalchemy.dialects import postgresql, sqlite
 
+from onceward.base.serialization import fingerprint
 from onceward.ledger import kv, queries, schema
 from onceward.ledger.database import Prepared
-from onceward.ledger.rows import RunRow
+from onceward.ledger.rows import RunRow, split_call_id
 
-ClaimState = Literal["held", "done", "free"]
+ClaimState = Literal["held", "done", "free", "undone"]
+
+_UNDO = "undo "
+_MARKER = "m"
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,12 @@ _claims = schema.claims.c
 _of_call = (_claims.run_id == bindparam("of_run")) & (_claims.call == bindparam("of_call"))
 _by_key = (_claims.tenant == bindparam("of_tenant")) & (_claims.key == bindparam("of_key"))
 _FREE: ColumnElement[str] = literal_column("'free'")
-_settle = Prepared(update(schema.claims).where(_of_call).returning(_claims.waiters))
+_UNDONE: ColumnElement[str] = literal_column("'undone'")
+_available = (_claims.state == _FREE) | (_claims.state == _UNDONE)
+_settle = Prepared(
+    update(schema.claims).where(_of_call, _claims.state != _UNDONE).returning(_claims.key, _claims.waiters)
+)
+_undo = update(schema.claims).where(_of_call, _claims.state == "done").values(state="undone")
 _wait = (
     update(schema.claims)
     .where(_by_key, _claims.state == "held")
@@ -65,10 +74,8 @@ def _take(dialect: str, keys: int) -> Prepared:
     statement = (sqlite.insert if dialect == "sqlite" else postgresql.insert)(schema.claims).values(rows)
     new = statement.excluded
     ours = (_claims.run_id == new.run_id) & (_claims.call == new.call)
-    taken = {x.name: case((_claims.state == _FREE, new[x.name]), else_=x) for x in _claims if not x.primary_key}
-    upsert = statement.on_conflict_do_update(
-        index_elements=["tenant", "key"], set_=taken, where=(_claims.state == _FREE) | ours
-    )
+    taken = {x.name: case((_available, new[x.name]), else_=x) for x in _claims if not x.primary_key}
+    upsert = statement.on_conflict_do_update(index_elements=["tenant", "key"], set_=taken, where=_available | ours)
     return Prepared(upsert.returning(_claims.key))
 
 
@@ -77,7 +84,7 @@ class Taken(Exception):
 
 
 def conflicting(connection: Connection, run: RunRow, call: int, keys: Sequence[str]) -> list[Claim]:
-    """The claims of other calls on these keys, in their order."""
+    """The claims of other calls on these keys, in their order. One that is undone can be taken."""
     found = _find(len(keys)).run(connection, {"tenant": run.tenant} | _numbered(keys)).fetchall()
     others = (claim for claim in starmap(Claim, found) if (claim.run_id, claim.call) != (run.id, call))
     return sorted(others, key=lambda claim: keys.index(claim.key))
@@ -102,8 +109,8 @@ def last_write(connection: Connection, run: RunRow) -> LastWrite | None:
 
 
 def holds_any(connection: Connection, run_id: str, call: int) -> bool:
-    """Whether the call has made its write, or may have."""
-    query = select(_claims.key).where(_of_call, _claims.state != _FREE).limit(1)
+    """Whether the call has made its write, or may have, and it is not undone."""
+    query = select(_claims.key).where(_of_call, ~_available).limit(1)
     return connection.scalar(query, {"of_run": run_id, "of_call": call}) is not None
 
 
@@ -121,8 +128,56 @@ def settle(connection: Connection, run_id: str, call: int, result_seq: int | Non
     """Keep a call's claims for good, or with no result free them. Returns the calls that were waiting."""
     settled = {"state": "free" if result_seq is None else "done", "result_seq": result_seq}
     found = _settle.run(connection, settled | {"of_run": run_id, "of_call": call}).fetchall()
-    waiters = "".join(each for (each,) in found).split()
+    for key in (key for key, _ in found if result_seq is not None and key.startswith(_UNDO)):
+        writer, write = split_call_id(key.removeprefix(_UNDO))
+        connection.execute(_undo, {"of_run": writer, "of_call": write})
+    waiters = "".join(each for _, each in found).split()
     return {(run, int(number)) for run, _, number in (each.partition(":") for each in waiters)}
+
+
+def undo_key(write: str) -> str:
+    """Claimed by the call that undoes `write`, a call id. When that is done, so are the write's claims undone."""
+    return f"{_UNDO}{write}"
+
+
+def marker(group: str, run_id: str, call: int) -> str:
+    """A key that no other call wants, by which `marked` finds the call. `group` is a fingerprint."""
+    return f"{_MARKER}{group}0{fingerprint(run_id, call)}"
+
+
+def is_marker(key: str) -> bool:
+    return key.startswith(_MARKER)
+
+
+def marked(connection: Connection, tenant: str, groups: Sequence[str]) -> list[Claim]:
+    """The writes of these groups that stand or may, newest first."""
+    # Of letters and digits only, so that every collation keeps a group together.
+    ranges = (_claims.key.between(f"{_MARKER}{group}0", f"{_MARKER}{group}1") for group in groups)
+    query = select(schema.claims).where(_claims.tenant == tenant, or_(*ranges), ~_available)
+    return list(starmap(Claim, connection.execute(query.order_by(_claims.at.desc(), _claims.intent_seq.desc()))))
+
+
+def standing(connection: Connection, run: RunRow, only: tuple[str, int] | None, until: float | None) -> list[Claim]:
+    """A claim for each write of a run and its descendants that stands or may, newest first."""
+    query = select(schema.claims).where(_claims.run_id.in_(_tree(run)), ~_available)
+    if only:
+        query = query.where(_claims.run_id == only[0], _claims.call == only[1])
+    if until is not None:
+        query = query.where(_claims.at <= until)
+    found = starmap(Claim, connection.execute(query.order_by(_claims.at.desc(), _claims.intent_seq.desc())))
+    return list({(claim.run_id, claim.call): claim for claim in found}.values())
+
+
+def states_of(connection: Connection, run_id: str, call: int) -> set[ClaimState]:
+    return set(connection.scalars(select(_claims.state).where(_of_call), {"of_run": run_id, "of_call": call}))
+
+
+def is_undone(connection: Connection, run_id: str, call: int) -> bool:
+    return "undone" in states_of(connection, run_id, call)
+
+
+def _tree(run: RunRow) -> Select[str]:
+    return select(schema.runs.c.id).where(queries.within(run), schema.runs.c.erased_at.is_(None))
 
 
 def any_taken_after(connection: Connection, run_ids: Sequence[str], first: Claim) -> bool:
@@ -136,10 +191,9 @@ def any_taken_after(connection: Connection, run_ids: Sequence[str], first: Claim
 
 def dispatched(connection: Connection, run: RunRow, until: float, limit: int) -> list[tuple[str, int, ClaimState]]:
     """The latest writes of a run and its descendants that happened or may have, oldest first: run, intent, state."""
-    tree = select(schema.runs.c.id).where(queries.within(run), schema.runs.c.erased_at.is_(None))
     query = (
         select(_claims.run_id, _claims.intent_seq, _claims.state, _claims.at)
-        .where(_claims.run_id.in_(tree), _claims.state != "free", _claims.at <= until)
+        .where(_claims.run_id.in_(_tree(run)), _claims.state != "free", _claims.at <= until)
         .distinct()
         .order_by(_claims.at.desc())
         .limit(limit)

@@ -78,7 +78,7 @@ def _check_state(run: RunRow, state: State, results: Counter[int]) -> Iterator[s
         matches = False
     if not matches:
         yield WRONG_CHECKPOINT
-    owed = set() if state.ended else {call.number for call in state.open_calls}
+    owed = {call.number for call in state.open_calls if call.is_undoing or not state.ended}
     for number in range(1, state.calls_made + 1):
         if results[number] != (number not in owed):
             yield f"Call {number} has {results[number]} results."

@@ -159,9 +159,9 @@ def receipt_text(receipt: Receipt) -> str:
     lines = ["Passed on." + (f" Calls that will now not run: {len(receipt.voided)}." if receipt.voided else "")]
     if not receipt.dispatched:
         return f"{lines[0]} Nothing had been sent yet."
-    lines.append("Already sent, and not taken back:")
+    lines.append("Already sent:")
     for write in receipt.dispatched[-_WRITES_LISTED:]:
-        outcome = "done" if write.outcome == "done" else "outcome unknown"
+        outcome = "outcome unknown" if write.outcome == "unknown" else write.outcome
         lines.append(f"• {write.tool} {fit(as_json(write.args), 150)}: {outcome}")
     if len(receipt.dispatched) > _WRITES_LISTED:
         lines.append("and earlier ones.")

@@ -4,6 +4,7 @@ from onceward.base.serialization import clip
 from onceward.state import facts as f
 from onceward.state.calls import apply_to_calls, heard_from, with_calls
 from onceward.state.run import Call, KeptSignal, State, filled, replace
+from onceward.state.undo import STOPS
 
 STEERED = "Not run: a person sent a message before it was dispatched. Read the message, then decide again."
 WITHDRAWN = "Not run: the workflow no longer waited for it."
@@ -34,6 +35,7 @@ def apply(state: State, fact: f.Fact) -> State:
                 max_children=fact.max_children,
                 depth_left=fact.depth_left,
                 driver=fact.driver,
+                undo_on=fact.undo_on,
                 workflow="due" if fact.driver == "workflow" else None,
             )
         case f.RunForked():
@@ -129,6 +131,7 @@ def _forked(state: State, fact: f.RunForked) -> State:
         requests_made=state.requests_made,
         signals=state.signals,
         driver=state.driver,
+        undo_on=state.undo_on,
         workflow=state.workflow and "due",
         model=fact.model or state.model,
         window=state.window,
@@ -149,9 +152,11 @@ def _stopped(state: State, fact: f.StopRequested) -> State:
     """A workflow that has begun then cleans up. A second stop leaves that alone, unless it is stuck."""
     if state.stopping and not state.stuck:
         return state
-    why = {"cancelled": "was cancelled", "timed_out": "passed its deadline", "failed": "failed"}[fact.status]
+    why = STOPS[fact.status]
     calls = {
-        number: _voided(
+        number: call
+        if call.is_undoing and not state.stopping
+        else _voided(
             replace(call, stopped=True),
             f"{'Interrupted' if call.hold in _UNDER_WAY else 'Not run'}: the run {why} first.",
         )
@@ -161,6 +166,7 @@ def _stopped(state: State, fact: f.StopRequested) -> State:
         state,
         calls=calls,
         workflow=state.workflow if state.reply_seq and not state.stopping else None,
+        undo_at_stop="asked" if state.stopping else None,
         stopping=fact.status,
         stuck=None,
         deadline_at=None,
@@ -171,7 +177,9 @@ def _stopped(state: State, fact: f.StopRequested) -> State:
 def _steered(state: State) -> State:
     calls = {
         number: _voided(call, STEERED)
-        if (call.kind != "read" or call.request) and (call.hold not in _UNDER_WAY or call.in_doubt)
+        if not call.is_undoing
+        and (call.kind != "read" or call.request)
+        and (call.hold not in _UNDER_WAY or call.in_doubt)
         else call
         for number, call in state.calls.items()
     }
@@ -183,6 +191,7 @@ def _steered(state: State) -> State:
         messages=state.messages + 1,
         answered=False,
         ended=None,
+        stopping=None,
         reason=None,
         stuck=None,
         failing={},
@@ -196,7 +205,10 @@ def _voided(call: Call, why: str) -> Call:
 
 
 def _advanced(state: State, fact: f.WorkflowAdvanced) -> State:
-    calls = {n: _voided(call, WITHDRAWN) if n in fact.withdrawn else call for n, call in state.calls.items()}
+    calls = {
+        number: _voided(call, WITHDRAWN) if number in fact.withdrawn and not call.undo else call
+        for number, call in state.calls.items()
+    }
     return replace(
         with_calls(replace(state, calls=calls), fact),
         driver="workflow",

@@ -2,7 +2,7 @@
 
 from onceward.base.serialization import clip, fingerprint
 from onceward.state import facts as f
-from onceward.state.run import ApprovalState, Call, ReportedOutcome, State, replace
+from onceward.state.run import ApprovalState, Call, ReportedOutcome, State, UndoState, replace
 
 _VERDICTS_KEPT = 50
 _FAILING_KEPT = 8
@@ -14,6 +14,8 @@ def apply_to_calls(state: State, fact: f.Fact) -> State:
             return with_calls(state, fact)
         case f.TimerFired() if fact.call is not None:
             hold = state.calls[fact.call].hold if fact.call in state.calls else None
+            if hold and state.calls[fact.call].undo:
+                return state.with_call(fact.call, hold=None, until=None)
             if hold == "sender":
                 return state.with_call(fact.call, until=None)
             return state.with_call(fact.call, hold=None, until=None) if hold in ("backoff", "blocked") else state
@@ -28,6 +30,8 @@ def apply_to_calls(state: State, fact: f.Fact) -> State:
             return state.with_call(fact.call, kind=fact.to)
         case f.IntentRecorded():
             attempts = state.calls[fact.call].attempts + 1
+            if fact.undoes or state.calls[fact.call].transactional != (fact.effect == "transactional"):
+                state = state.with_call(fact.call, undoes=fact.undoes, transactional=fact.effect == "transactional")
             return state.with_call(fact.call, sending=True, attempts=attempts, intent_seq=state.seq, args_seq=state.seq)
         case f.AttemptFailed() | f.AttemptLost():
             return _attempt_ended(state, fact)
@@ -37,7 +41,7 @@ def apply_to_calls(state: State, fact: f.Fact) -> State:
             lookups = state.calls[fact.call].lookups + 1
             return state.with_call(fact.call, lookups=lookups, hold="backoff", until=fact.retry_at)
         case f.CallHeld():
-            state = state.with_call(fact.call, sending=False, awaits=fact.connector)
+            state = state.with_call(fact.call, sending=False, awaits=fact.connector, behind=fact.behind)
             return state.with_call(fact.call, hold=fact.hold, until=fact.until, held_because=clip(fact.reason, 1000))
         case f.ConnectorsRefreshed():
             return replace(state, resumed=False)
@@ -68,11 +72,18 @@ def apply_to_calls(state: State, fact: f.Fact) -> State:
         case f.ChildPaused():
             return state.with_call(fact.call, paused=True) if fact.call in state.calls else state
         case f.ChildEnded():
+            for call in state.calls.values():
+                if call.undo and call.hold in ("child", "backoff"):
+                    state = state.with_call(call.number, hold=None, until=None)
             return replace(heard_from(state, *fact.steerers), doubt_below=state.doubt_below or fact.in_doubt)
         case f.CallSettled():
             return _settled(state, fact)
         case f.DoubtCleared():
             return state.without_call(fact.call)
+        case f.UndoRequested():
+            return _undo_requested(state, fact)
+        case f.WriteUndone():
+            return state
         case f.OutcomeContradicted():
             return replace(state, contradictions=state.contradictions + 1)
     raise TypeError(f"No transition for {fact.kind}")
@@ -88,10 +99,39 @@ def with_calls(state: State, fact: f.CallsAsked) -> State:
             state.seq,
             fingerprint(asked.tool, asked.args)[:10],
             asked.connectors,
+            undo=_undo_state(asked) if asked.kind == "undo" else None,
+            undoes=asked.undoes,
         )
         for asked in fact.calls
     }
+    for undoes in (asked.undoes for asked in fact.calls if asked.undoes):
+        if undo := state.calls[undoes.request].undo:
+            state = state.with_call(undoes.request, undo=replace(undo, until=undoes.at), held_because=None)
     return replace(state, calls=state.calls | calls, calls_made=state.calls_made + len(calls))
+
+
+def _undo_state(asked: f.Asked) -> UndoState:
+    return UndoState(asked.args.get("write"), (asked.actor,) if asked.actor else ())
+
+
+def _undo_requested(state: State, fact: f.UndoRequested) -> State:
+    """One that is open already starts again from the newest write."""
+    for call in state.calls.values():
+        if call.undo and call.undo.only == fact.write:
+            askers = tuple(dict.fromkeys(filter(None, (*call.undo.askers, fact.actor))))
+            state = state.with_call(call.number, undo=replace(call.undo, askers=askers, until=None))
+    return replace(state, undo_at_stop="asked") if fact.declared else state
+
+
+def _undo_settled(state: State, call: Call, fact: f.CallSettled) -> State:
+    request = state.calls.get(call.undoes.request) if call.undoes else None
+    if request and request.undo and fact.status == "done":
+        return state.with_call(request.number, undo=replace(request.undo, count=request.undo.count + 1))
+    if not (call.undo and call.undo.only is None and state.stopping and state.undo_at_stop == "asked"):
+        return state
+    if fact.status == "done":
+        return replace(state, undo_at_stop="done")
+    return replace(state, reason=clip(f"{state.reason or ''} {fact.error}".strip(), 3000))
 
 
 def _answered(state: State, fact: f.ApprovalAnswered | f.ApprovalExpired) -> State:
@@ -197,6 +237,8 @@ def _settled(state: State, fact: f.CallSettled) -> State:
         state = replace(heard_from(state, state.signals[fact.signal].actor), signals=kept)
     if state.driver == "call" and call.number == 1:
         state = replace(state, reply_seq=state.seq)
+    if call.is_undoing:
+        return _undo_settled(state, call, fact).without_call(call.number)
     if state.driver != "model":  # Code that tries again means to.
         return state.without_call(call.number)
     failing = {digest: count for digest, count in state.failing.items() if digest != call.digest}

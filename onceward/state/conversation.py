@@ -88,6 +88,10 @@ class Conversation:
                 result = f" Its result: {shown(fact.result, seq)}" if fact.result else ""
                 self._say(Message(f"[Update] The {fact.tool} call whose outcome was unknown {truth}{result}"))
                 self.writes.append(f"update: the {fact.tool} call whose outcome was unknown {truth}")
+            case f.WriteUndone(undone=undone):
+                what = f"{undone.tool} {undone.summary}" if undone.request else f"The write {undone.write}"
+                self._say(Message(f"[Update] {what} has been undone."))
+                self.writes.append(f"update: {what} has been undone")
             case f.OutcomeContradicted():
                 self._say(Message(f"[Warning] {fact.text}"))
             case f.RunForked():

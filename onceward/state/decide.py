@@ -90,6 +90,12 @@ class Recover:
 
 
 @dataclass(frozen=True)
+class PlanUndo:
+    call: Call
+    name = "undo"
+
+
+@dataclass(frozen=True)
 class Wait:
     """Nothing to do until a signal arrives or `until` passes."""
 
@@ -97,7 +103,7 @@ class Wait:
     until: float | None
 
 
-Work = AskModel | Compact | RunWorkflow | Refresh | RunReads | StartChildren | RunWrite | Recover
+Work = AskModel | Compact | RunWorkflow | Refresh | RunReads | StartChildren | RunWrite | Recover | PlanUndo
 Decision = Work | Wait
 
 
@@ -135,8 +141,14 @@ def _for_calls(state: State) -> Work | None:
     first = next((call for call in state.calls.values() if call.kind == "ordered"), None)
     call = next((call for call in ready if call.kind == "write" or call is first), None)
     if call is None:
-        return None
+        return _for_undo(state)
     return RunWrite(call) if call.kind == "write" else RunReads((call,))
+
+
+def _for_undo(state: State) -> PlanUndo | None:
+    """One request at a time, and one undo at a time."""
+    undoing = [call for call in state.open_calls if call.is_undoing]
+    return PlanUndo(undoing[0]) if undoing and undoing[0].hold is None and all(x.undo for x in undoing) else None
 
 
 def needs_attention(state: State) -> bool:
@@ -147,7 +159,7 @@ def needs_attention(state: State) -> bool:
 
 def status_of(state: State, decision: Decision) -> tuple[Status, tuple[Reason, ...]]:
     """The run's status, and what it waits for."""
-    if state.ended:
+    if state.ended and not state.undoing:
         return state.ended, ()
     if state.stuck:
         return "stuck", ()

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from onceward.state import facts as f
+from onceward.state import undo
 from onceward.state.apply import apply
 from onceward.state.calls import is_early
 from onceward.state.decide import NEEDS_A_PERSON, Wait, decide
@@ -34,6 +35,8 @@ class Transition:
         for fact in facts:
             before, self.state = self.state, apply(self.state, fact)
             self.facts.append(fact)
+            if isinstance(fact, f.CallSettled | f.DoubtCleared):
+                self.record(list(undo.after_result(before, fact)))
             match fact:
                 case f.OutcomeReported():
                     self.record(list(_after_report(before, self.state, fact)))
@@ -41,6 +44,8 @@ class Transition:
                     self.record([early])
                 case f.MessageReceived():
                     self.record(list(_after_message(self.state, fact)))
+                case f.UndoRequested():
+                    self.record(list(undo.after_request(self.state, fact)))
                 case f.SignalReceived():
                     self.record(list(_after_signal(self.state, fact)))
                 case f.CallSettled(call=1) if self.state.driver == "call" and not self.state.stopping:
@@ -70,9 +75,10 @@ def advance(state: State, own: Iterable[f.Fact], inbox: Iterable[f.Fact], now: f
     if now is not None:
         transition.record(list(elapsed(transition.state, now)))
         transition.follow_through()
-    if transition.state.answered and not transition.state.ended:
+    is_over = transition.state.ended or transition.state.stopping
+    if transition.state.answered and not is_over:
         transition.record([f.RunEnded(status="completed")])
-    elif max(transition.state.failing.values(), default=0) >= MAX_REPEATED_FAILURES and not transition.state.ended:
+    elif max(transition.state.failing.values(), default=0) >= MAX_REPEATED_FAILURES and not is_over:
         transition.record([f.RunStuck(reason=_GOING_IN_CIRCLES)])
     return transition
 
@@ -128,12 +134,13 @@ def _following(state: State) -> Iterator[f.Fact]:
         elif call.void:
             yield f.CallSettled(call=call.number, status="not_run", error=call.void)
     if state.stopping and not (state.open_calls or state.workflow):
-        yield f.RunEnded(status=state.stopping)
+        yield undo.at_stop(state)
 
 
 def _following_doubt(state: State, call: Call) -> Iterator[f.Fact]:
     """A call that may have happened is never reported as "not run", whatever stops it from being sent again."""
-    if call.stopped and not call.reported:
+    will_be_known = call.transactional and call.hold not in ("unknown_outcome", "sender")
+    if call.stopped and not (call.reported or will_be_known):
         yield f.CallSettled(call=call.number, status="unknown", error=_UNKNOWN)
     refused = call.request and call.request.answer in ("denied", "expired")
     if (refused and call.hold is None and not call.sending) or (call.reported and call.hold == "approval"):
@@ -174,9 +181,8 @@ def _result_of_child(call: Call, ended: f.ChildEnded) -> f.Fact:
     )
     if ended.status == "completed":
         return f.CallSettled(call=call.number, status="done", result=ended.output, note=doubt)
-    error = (
-        f"The child run {call.child} ended as {ended.status.replace('_', ' ')}. {ended.reason or ''}".strip()
-        + " Whatever it had done by then stands."
+    error = f"The child run {call.child} ended as {ended.status.replace('_', ' ')}. {ended.reason or ''}".strip() + (
+        " Its writes that have an undo were undone." if ended.undone else " Whatever it had done by then stands."
     )
     return f.CallSettled(call=call.number, status="unknown" if doubt else "failed", error=error, note=doubt)
 
@@ -233,6 +239,10 @@ def signals(before: State, transition: Transition) -> Iterator[tuple[str, f.Fact
     after = transition.state
     if any(isinstance(fact, f.RunForked) for fact in transition.facts):
         return  # The children in `before` are the origin's.
+    undone = {call.undoes for call in before.calls.values() if call.undoes and not call.undoes.own}
+    for fact in transition.facts if undone else ():
+        if isinstance(fact, f.WriteUndone) and fact.undone in undone:
+            yield fact.undone.run, fact
     for call in before.calls.values():
         if call.child is None:
             continue
@@ -252,7 +262,8 @@ def signals(before: State, transition: Transition) -> Iterator[tuple[str, f.Fact
                 status=after.ended,
                 output=replies[-1].output if replies and after.ended == "completed" else None,
                 reason=after.reason,
-                in_doubt=bool(after.calls) or after.doubt_below,
+                in_doubt=any(call.reported for call in after.calls.values()) or after.doubt_below,
+                undone=after.undo_at_stop == "done",
                 steerers=after.steerers,
             ),
         )

@@ -56,6 +56,14 @@ def _line(fact: f.Fact) -> str:
             return f"{clip(text, 300)} → {_tools(fact)}" if fact.calls else text
         case f.WorkflowAdvanced(finished=True):
             return preview(fact.output) if fact.output else fact.note or ""
+        case f.UndoRequested():
+            return _with(f"Asked{_by(fact.actor)} to undo {fact.write or 'its writes'}", fact.reason)
+        case f.WriteUndone():
+            return f"{fact.undone.write} was undone by {fact.undone.by}"
+        case f.CallRequested(calls=(f.Asked(undoes=f.Undone() as undoes) as asked,)):
+            return f"Asked for {asked.tool}, to undo {undoes.write}: {undoes.tool} {undoes.summary}"
+        case f.CallRequested(nonce=""):
+            return ""
         case f.CallRequested() if fact.calls:
             return f"Asked for {_tools(fact)}"
         case f.ModelFailed():

@@ -7,10 +7,11 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from onceward.definitions.agent import Stop as Stop
 from onceward.definitions.messages import ResultStatus, Usage
 
 Ending = Literal["completed", "failed", "cancelled", "timed_out"]
-CallKind = Literal["read", "ordered", "write", "child"]
+CallKind = Literal["read", "ordered", "write", "child", "undo"]
 EffectClass = Literal["keyed", "reconciled", "transactional", "manual"]
 Hold = Literal[
     "approval",
@@ -79,6 +80,24 @@ class Parent(Part):
     call: int
 
 
+class Undone(Part):
+    """The write that a call undoes."""
+
+    run: str
+    write: str
+    by: str
+    """The ids of the write's run, of the write, and of the call that undoes it."""
+    own: bool = False
+    """Both are of one run."""
+    request: int = 0
+    """The request to undo that asked for the call. With none, the tool was called directly, and the rest is empty."""
+    agent: str = ""
+    tool: str = ""
+    summary: str = ""
+    """The start of the write's arguments."""
+    at: float = 0
+
+
 # The run
 
 
@@ -96,6 +115,7 @@ class RunStarted(Fact, kind="run.started"):
     max_children: int = 10
     depth_left: int = 5
     driver: Driver = "model"
+    undo_on: tuple[Stop, ...] = ()
 
 
 class RunForked(Fact, kind="run.forked"):
@@ -133,7 +153,7 @@ class RunRetried(Fact, kind="run.retried"):
 
 
 class StopRequested(Fact, kind="run.stop_requested"):
-    status: Literal["cancelled", "timed_out", "failed"]
+    status: Stop
     actor: str | None = None
     reason: str | None = None
 
@@ -213,6 +233,9 @@ class Asked(Part):
     """In a workflow, the write or wait that led to it. That tells apart two reads with the same arguments."""
     cleanup: bool = False
     """A workflow asked for it once it had been told of its run's stop."""
+    actor: str | None = None
+    """Who asked, if this is a person's request to undo."""
+    undoes: Undone | None = None
 
 
 class ModelReplied(Fact, kind="model.replied"):
@@ -315,6 +338,7 @@ class ApprovalRequested(Fact, kind="approval.requested"):
     why_again: str | None = None
     repeats: str | None = None
     """The id of the call that has already made this very write. To approve is to have it made again."""
+    undoes: Undone | None = None
 
 
 class ApprovalAnswered(Fact, kind="approval.answered"):
@@ -375,6 +399,7 @@ class IntentRecorded(Fact, kind="call.intent"):
     sender: Sender | None = None
     forgotten: Literal["same_key", "any_key"] | None = None
     """Nothing was sent now. It stands for a send that a restored ledger may have forgotten, and under which key."""
+    undoes: Undone | None = None
 
 
 class AttemptFailed(Fact, kind="call.attempt_failed"):
@@ -424,6 +449,8 @@ class CallHeld(Fact, kind="call.held"):
     until: float | None = None
     still: bool = False
     """It was held so before, and this is only another look."""
+    behind: int | None = None
+    """The call of the same run whose outcome it waits for."""
 
 
 class ConnectorsRefreshed(Fact, kind="connectors.refreshed"):
@@ -467,6 +494,8 @@ class ChildEnded(Fact, kind="child.ended"):
     output: Content | None = None
     reason: str | None = None
     in_doubt: bool = False
+    undone: bool = False
+    """It undid those of its writes that have an undo."""
     steerers: tuple[str, ...] = ()
 
 
@@ -508,6 +537,21 @@ class DoubtCleared(Fact, kind="call.doubt_cleared"):
     tool: str
     happened: bool
     result: Content | None = None
+
+
+class UndoRequested(Fact, kind="undo.requested"):
+    write: str | None = None
+    """A call id. With none, all the writes of the run and its descendants that have an undo."""
+    actor: str | None = None
+    reason: str | None = None
+    declared: bool = False
+    """Nobody asked: it follows from the run's stop."""
+
+
+class WriteUndone(Fact, kind="call.undone"):
+    """Recorded in the run that undid the write, and in the one that made it."""
+
+    undone: Undone
 
 
 class OutcomeContradicted(Fact, kind="call.contradicted"):

@@ -42,6 +42,17 @@ class ApprovalState:
 
 
 @dataclass(frozen=True)
+class UndoState:
+    """How far a request to undo has come."""
+
+    only: str | None = None
+    askers: tuple[str, ...] = ()
+    until: float | None = None
+    """When the write was made that it came to last."""
+    count: int = 0
+
+
+@dataclass(frozen=True)
 class Call:
     """A call without a result, or one whose result was "unknown" and still is."""
 
@@ -81,6 +92,8 @@ class Call:
     held_because: str | None = None
     awaits: str | None = None
     """The connector that a person must connect, or the name of a signal."""
+    behind: int | None = None
+    """The call whose outcome it waits for."""
     child: str | None = None
     paused: bool = False
     void: str | None = None
@@ -89,6 +102,16 @@ class Call:
     """It was open when the run was stopped. Calls that clean up after the stop are not."""
     reported: bool = False
     """The caller was told "unknown"; only the truth is still to come."""
+    transactional: bool = False
+    """Its last attempt was, so the user's database will say what became of it."""
+    undo: UndoState | None = None
+    """It is a request to undo."""
+    undoes: f.Undone | None = None
+
+    @property
+    def is_undoing(self) -> bool:
+        """A request to undo, or a write that one asked for. It outlasts a message, a stop and its run's end."""
+        return bool(self.undo or (self.undoes and self.undoes.request))
 
     @property
     def open_request(self) -> ApprovalState | None:
@@ -188,6 +211,9 @@ class State:
     model_failures: int = 0
     model_retry_at: float | None = None
 
+    undo_on: tuple[f.Stop, ...] = ()
+    undo_at_stop: Literal["asked", "done"] | None = None
+
     stuck: str | None = None
     stopping: Ending | None = None
     ended: Ending | None = None
@@ -198,8 +224,16 @@ class State:
         """Whoever asked for its calls, and so may not approve them."""
         # The rule was written for the agent's own model. A fork's may follow a message wherever it leads.
         steerers = () if rule.allow_steerers and self.model is None else self.steerers
-        requesters = (self.actor, *self.forkers, *steerers)
+        requesters = (self.actor, *self.forkers, *steerers, *self.undo_askers)
         return frozenset(() if rule.allow_self else filter(None, requesters))
+
+    @property
+    def undo_askers(self) -> list[str]:
+        return [actor for call in self.calls.values() if call.undo for actor in call.undo.askers]
+
+    @property
+    def undoing(self) -> bool:
+        return any(call.is_undoing and not call.reported for call in self.calls.values())
 
     @property
     def open_calls(self) -> list[Call]:
@@ -210,7 +244,13 @@ class State:
         return replace(self, calls={**self.calls, number: replace(self.calls[number], **changes)})
 
     def without_call(self, number: int) -> "State":
-        return replace(self, calls={key: call for key, call in self.calls.items() if key != number})
+        """Whatever waited for its outcome goes on."""
+        calls = {
+            key: replace(call, hold=None, behind=None) if call.behind == number and call.hold == "blocked" else call
+            for key, call in self.calls.items()
+            if key != number
+        }
+        return replace(self, calls=calls)
 
 
 def filled(window: Window, fact: f.Fact, seq: int, reply_seq: int) -> Window:

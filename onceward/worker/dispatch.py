@@ -14,7 +14,7 @@ from onceward.ledger import outbox
 from onceward.ledger.rows import RunRow
 from onceward.ledger.store import Ledger
 from onceward.state.decide import ENDED
-from onceward.state.facts import KINDS, Fact, Reconnected, TimerFired
+from onceward.state.facts import KINDS, Fact, Reconnected, TimerFired, WriteUndone
 
 DELIVERIES_AT_ONCE = 4
 """To each receiver."""
@@ -101,7 +101,7 @@ class Dispatcher:
             if not outbox.remove(run.connection, item):
                 return
             signal = KINDS[item.body["kind"]].model_validate(item.body["fact"])
-            if run.row.status in ENDED and not isinstance(signal, TimerFired | Reconnected):
+            if run.row.status in ENDED and not isinstance(signal, TimerFired | Reconnected | WriteUndone):
                 return  # A parent's or a child's signal comes too late to matter.
             run.send_signal(signal)
         self.notify(run.row)

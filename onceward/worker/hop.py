@@ -17,7 +17,7 @@ from onceward.state import facts as f
 from onceward.state.run import Call
 from onceward.telemetry.errors import headline
 from onceward.telemetry.tracing import committed
-from onceward.worker.runtime import Runtime, ToolResolver
+from onceward.worker.runtime import Runtime, ToolResolver, caller_of
 from onceward.worker.task import Task
 
 _LONGEST_BACK_OFF = 300
@@ -54,6 +54,9 @@ class Hop:
         tools = self.runtime.tools_of(self.row.agent)
         assert tools, "No work is done for a caller that is not defined."
         return tools
+
+    def tools_for(self, call: Call) -> ToolResolver:
+        return self.runtime.tools_of(caller_of(self.row.agent, call.undoes)) or self.tools
 
     @property
     def now(self) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Protocol
 
+from onceward.base.errors import ConfigurationError
 from onceward.definitions.approval import Roles
 from onceward.definitions.context import Context
 from onceward.definitions.effects import ToolError
@@ -14,6 +15,7 @@ from onceward.ledger import privacy
 from onceward.ledger.blobs import open_workspace
 from onceward.ledger.rows import RunRow, call_id
 from onceward.ledger.store import Ledger
+from onceward.state.facts import Undone
 from onceward.state.run import Call, State
 from onceward.worker.dispatch import Dispatcher
 from onceward.worker.task import AbandonedTasks
@@ -38,32 +40,56 @@ class ToolResolver(Protocol):
     def explain_missing(self, name: str) -> str: ...
 
 
+def caller_of(agent: str, undoes: Undone | None) -> str:
+    """Whose tools and scopes a call has. An undo has those of the agent that made the write, which may be a child."""
+    return undoes.agent if undoes and undoes.request else agent
+
+
 class Runtime(ABC):
     def __init__(self, ledger: Ledger, dispatcher: Dispatcher, roles: Roles) -> None:
         self.ledger = ledger
         self.dispatcher = dispatcher
         self.roles = roles
         self.credentials: Credentials | None = None
+        self.undo_names: frozenset[str] = frozenset()
+        """Of every tool that undoes another."""
         self.abandoned_tasks = AbandonedTasks()
 
     @abstractmethod
     def tools_of(self, caller: str) -> ToolResolver | None:
         """None if that caller is no longer defined."""
 
-    def find_tool(self, caller: str, name: str, tenant: str) -> AnyTool | None:
+    def find_tool(self, caller: str, name: str, tenant: str, undoes: Undone | None = None) -> AnyTool | None:
         """Raises ToolError while a catalog cannot tell."""
+        if not (undoes and undoes.request):
+            return self._find(caller, name, tenant)
+        try:
+            undo = self.undo_of(undoes.agent, undoes.tool, tenant)
+        except ConfigurationError as error:
+            raise ToolError(str(error)) from None
+        return undo if undo and name in undo.names else self._find(undoes.agent, name, tenant)
+
+    def undo_of(self, caller: str, name: str, tenant: str) -> AnyTool | None:
+        """It need not be among the caller's tools. Raises ConfigurationError if a server's tool does not fit."""
+        if (tools := self.tools_of(caller)) is None or (write := self._find(caller, name, tenant)) is None:
+            return None
+        if tools.catalog and not tools.declared(name):
+            return tools.catalog.undo_of(write, tenant)
+        return None if isinstance(write.undo, str) else write.undo
+
+    def _find(self, caller: str, name: str, tenant: str) -> AnyTool | None:
         if (tools := self.tools_of(caller)) is None:
             return None
         return tools.declared(name) or (tools.catalog.find(name, tenant) if tools.catalog else None)
 
-    def known_tool(self, caller: str, name: str, tenant: str) -> AnyTool | None:
+    def known_tool(self, caller: str, name: str, tenant: str, undoes: Undone | None = None) -> AnyTool | None:
         try:
-            return self.find_tool(caller, name, tenant)
+            return self.find_tool(caller, name, tenant, undoes)
         except ToolError:
             return None
 
     def context(self, run: RunRow, state: State, call: Call, key: str) -> Context:
-        tools = self.tools_of(run.agent)
+        tools = self.tools_of(caller_of(run.agent, call.undoes))
         return Context(
             run_id=run.id,
             agent=run.agent,
@@ -82,7 +108,7 @@ class Runtime(ABC):
         """Before anything is done as the actor. From then on, nobody else can read the run or write to it."""
         if (actor := state.actor) is None:
             raise ToolError("Not run: it acts for the person who started the run, and this one has no actor.")
-        if others := sorted({*state.steerers, call.editor or actor} - {actor}):
+        if others := sorted({*state.steerers, *state.undo_askers, call.editor or actor} - {actor}):
             raise ToolError(
                 f"Not run: it would act as {actor}, and {', '.join(others)} had a hand in it. "
                 "Each of them can fork the run, to go on with their own rights."

@@ -9,7 +9,7 @@ import heapq
 import itertools
 import secrets
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -27,6 +27,7 @@ from onceward.ledger.rows import RunRow, call_id
 from onceward.state import facts as f
 from onceward.state.conversation import preview
 from onceward.state.run import State
+from onceward.state.undo import UNDO
 from onceward.telemetry.errors import describe_error
 from onceward.workflows.loop import WorkflowLoop, is_cleaning_up
 from onceward.workflows.record import Record, Recorded, sort_of
@@ -72,9 +73,16 @@ class Execution:
     # What the workflow's code calls, through its `Flow`.
 
     def request(self, name: str, args: dict[str, Any]) -> "asyncio.Future[Result]":
+        return self._request(partial(self._asked, name, args))
+
+    def undo(self) -> "asyncio.Future[Result]":
+        details: dict[str, Any] = {"after": self._after, "cleanup": self.is_told_of_stop}
+        return self._request(partial(f.Asked, call=0, id="", tool=UNDO, args={}, kind="undo", **details))
+
+    def _request(self, ask: Callable[[], f.Asked]) -> "asyncio.Future[Result]":
         if self._is_closed or asyncio._get_running_loop() is not self._loop:
             raise GeneratorExit  # This copy is being discarded, which runs the code's `finally` blocks.
-        asked = self._asked(name, args)
+        asked = ask()
         if self.is_told_of_stop and not (is_cleaning_up() and sort_of(asked) in ("read", "write")):
             raise self._cancellation()
         request = _Request(asked, self._loop.create_future(), None)

@@ -11,7 +11,7 @@ from onceward.base.threads import spawn
 from onceward.base.units import spoken
 from onceward.definitions.workflow import Workflow
 from onceward.state import facts as f
-from onceward.state.decide import AskModel, Compact, RunWorkflow, RunWrite, StartChildren, Work
+from onceward.state.decide import AskModel, Compact, PlanUndo, RunWorkflow, RunWrite, StartChildren, Work
 from onceward.state.run import Call
 from onceward.worker.task import Task
 from onceward.workflows.execution import CannotGoOn, Execution
@@ -31,7 +31,9 @@ class Workflows:
         The code runs before each write too, so that none is sent which today's code does not ask for. It also takes
         over a run that a model or a plan began under this name.
         """
-        writes = (work.call,) if isinstance(work, RunWrite) else work.calls if isinstance(work, StartChildren) else ()
+        writes = work.calls if isinstance(work, StartChildren) else ()
+        if isinstance(work, PlanUndo) or (isinstance(work, RunWrite) and not work.call.is_undoing):
+            writes = (work.call,)
         is_over = hop.state.ended or (hop.state.driver == "workflow" and not hop.state.workflow)
         if is_over or not (writes or isinstance(work, RunWorkflow | AskModel | Compact)):
             return None

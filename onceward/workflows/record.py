@@ -25,7 +25,7 @@ _SORTS: dict[str, Sort] = {
 
 
 def sort_of(asked: f.Asked) -> Sort:
-    return "write" if asked.kind in ("write", "child") else _SORTS.get(asked.tool, "read")
+    return "write" if asked.kind in ("write", "child", "undo") else _SORTS.get(asked.tool, "read")
 
 
 @dataclass(eq=False)

@@ -27,6 +27,7 @@ ROUTES = {
     "POST /v1/runs/<run_id>/steer": ("control", "Hello", {"text": "Again"}),
     "POST /v1/runs/<run_id>/signals": ("control", "pay", {"name": "news"}),
     "POST /v1/runs/<run_id>/cancel": ("control", "pay", {}),
+    "POST /v1/runs/<run_id>/undo": ("control", "pay", {}),
     "POST /v1/runs/<run_id>/retry": ("control", "break", {}),
     "POST /v1/runs/<run_id>/budget": ("control", "pay", {"turns": 9}),
     "POST /v1/calls/<call_id>/complete": ("complete", "export", {}),

@@ -95,7 +95,7 @@ def test_cancel_reports_what_cannot_be_undone(desk, bank):
     run_id = desk.park()["id"]
     words = desk("cancel", run_id, "--reason", "Wrong month").words
     assert "1 call will never run" in words
-    assert "pay done invoice: A-1; cents: 100" in words.partition("cannot be undone")[2]
+    assert "pay done invoice: A-1; cents: 100" in words.partition("Already dispatched")[2]
     assert "Wrong month" in desk("follow", run_id, exits=1).out
 
 

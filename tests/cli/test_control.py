@@ -62,3 +62,15 @@ def test_a_run_past_its_deadline_exits_1(desk, gated):
     desk.deploy(gated, call("pay", invoice="A"))
     assert "timed out" in desk("run", "clerk", "Go", "--deadline", "1ms", exits=1).out
     assert "not a duration" in desk("run", "clerk", "Go", "--deadline", "soon", exits=2).err
+
+
+def test_undo_takes_a_run_or_one_of_its_calls(desk, bank):
+    voided = []
+    void = tool(lambda invoice: voided.append(invoice), name="void")
+    desk.deploy(bank.tool(undo=void), call("pay", invoice="A"), call("pay", invoice="B"))
+    run_id = desk("run", "clerk", "Go", "--json").json["id"]
+    assert [each["args"]["invoice"] for each in desk("undo", f"call_{run_id[4:]}_1", "--json").json["undoing"]] == ["A"]
+    desk("follow", run_id)
+    assert "invoice: B" in desk("undo", run_id, "--reason", "Fraud").words
+    assert "was undone by" in desk("follow", run_id).words
+    assert ("nothing to undo" in desk("undo", run_id).words, voided) == (True, ["A", "B"])

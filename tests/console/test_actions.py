@@ -34,7 +34,7 @@ def test_a_start_sent_twice_is_one_run_in_the_persons_name(laptop):
 def test_a_cancel_shows_what_was_already_dispatched(laptop, bank):
     run = half_paid(laptop, bank)
     text = page_of(laptop, run).press("Cancel the run", reason="Wrong month").text
-    assert "1 call will never run. Already dispatched, and cannot be taken back: Done pay small" in text
+    assert "1 call will never run. Already dispatched: Done pay small" in text
     assert (run.wait().status, bank.payments) == ("cancelled", [("small", 100)])
 
 
@@ -43,7 +43,7 @@ def test_a_message_sent_twice_is_one_and_shows_what_it_came_too_late_for(laptop,
     page = page_of(laptop, run)
     assert "not empty" in page.press("Send the message", text=" ").alert("Send the message")
     for _ in range(2):
-        assert "cannot be taken back: Done pay small" in page.press("Send the message", text="Stop there").text
+        assert "Already dispatched: Done pay small" in page.press("Send the message", text="Stop there").text
     assert [each.text for each in run.wait().facts() if "Stop there" in each.text] == ["Message from ana: Stop there"]
 
 

@@ -9,7 +9,7 @@ from onceward import Agent, ConfigurationError, Context, Keyed, Onceward, Pendin
 from onceward.catalog import ToolRule
 from onceward.models import call
 from onceward.testing import crash_test
-from tests.support.bank import Script
+from tests.support.bank import Gate, Script
 from tests.support.loopback import eventually
 from tests.support.notes import Notes
 
@@ -196,3 +196,35 @@ def test_another_tool_has_no_transaction():
     ctx = Context(run_id="", agent="", tenant="", actor=None, call_id="", idempotency_key="")
     with pytest.raises(ConfigurationError, match="effect=Transactional"):
         _ = ctx.transaction
+
+
+@pytest.mark.parametrize(("point", "told", "bodies"), [("commit", "not_run", []), ("committed", "done", ["Go"])])
+def test_a_cancelled_run_ends_only_once_the_outcome_is_known(laptop, notes, point, told, bodies):
+    gate = Gate()
+    notes.hooks[point] = [lambda: gate() or raises(notes.engine.dialect.dbapi.OperationalError("Lost."))()]
+    run = laptop.start(notes.agent())
+    gate.wait()
+    run.cancel()
+    gate.open()
+    assert (run.wait(30).status, run.unresolved, notes.bodies) == ("cancelled", [], bodies)
+    assert [fact.data["status"] for fact in run.facts() if fact.kind == "call.settled"] == [told]
+
+
+def test_a_cancel_rolls_back_a_tool_that_is_still_running(laptop, notes):
+    def cancel(ctx):
+        laptop.app.run(ctx.run_id).cancel()
+        ctx.interrupted.wait(30)
+
+    notes.hooks["tool"] = [cancel]
+    run = laptop.start(notes.agent()).wait(30)
+    assert (run.status, run.writes(), notes.bodies) == ("cancelled", [], [])
+
+
+def test_erasing_or_pruning_a_run_deletes_its_rows(laptop, notes):
+    app = laptop.deploy(notes.agent())
+    first, second = (app.start("clerk", body).wait(30) for body in "AB")
+    app.erase(first.id)
+    assert notes.column("SELECT run_id FROM onceward_attempts") == [second.id]
+    laptop.advance(7200)
+    app.prune("1h")
+    assert (notes.column("SELECT run_id FROM onceward_attempts"), notes.bodies) == ([], ["A", "B"])

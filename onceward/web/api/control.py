@@ -44,6 +44,14 @@ def cancel_run(caller: Caller, run_id: str, body: schemas.CancelBody) -> respons
     return _receipt(run, run.cancel(actor=caller.actor, reason=body.reason))
 
 
+@operations.add("POST /v1/runs/{run_id}/undo", "control")
+def undo_run(caller: Caller, run_id: str, body: schemas.UndoBody) -> responses.UndoReceipt:
+    """Undo the writes of a run and its descendants, newest first, or one of them. Asking twice undoes once."""
+    run = caller.run(run_id)
+    undoing = run.undo(body.call_id, actor=caller.actor, reason=body.reason)
+    return responses.UndoReceipt(run=summary(run), undoing=undoing)
+
+
 @operations.add("POST /v1/runs/{run_id}/retry", "control")
 def retry_run(caller: Caller, run_id: str, body: schemas.RetryBody) -> RunSummary:
     """Continue a stuck run."""

@@ -56,7 +56,13 @@ class ReceiptResponse(View):
     voided: list[str]
     """The ids of calls that will now never run."""
     dispatched: list[Write]
-    """The latest 100 writes that had been sent. They cannot be taken back."""
+    """The latest 100 writes that had been sent. Only an undo takes one back."""
+
+
+class UndoReceipt(View):
+    run: RunSummary
+    undoing: list[Write]
+    """In the order in which they will be undone."""
 
 
 class CallReceipt(View):

@@ -61,6 +61,12 @@ class CancelBody(Body):
     reason: Note | None = None
 
 
+class UndoBody(Body):
+    call_id: str | None = None
+    """One write of the run or of a descendant. Default: all that have an undo."""
+    reason: Note | None = None
+
+
 class RetryBody(Body):
     pass
 
