@@ -77,6 +77,8 @@ class Execution(Protocol):
 
     def new_messages(self) -> list[Message]: ...
 
+    def say(self, text: str) -> None: ...
+
 
 class Flow:
     """A workflow's only way to the outside. Its code is run again from the record when a new process takes it up."""
@@ -161,6 +163,10 @@ class Flow:
     def messages(self) -> list[Message]:
         """What people have sent the run since this was last called."""
         return self._execution.new_messages()
+
+    def say(self, text: str) -> None:
+        """Put a line in the run's timeline, beside the next call or the output. A replay does not repeat it."""
+        self._execution.say(text)
 
 
 def _name(tool: AnyTool | Agent | str) -> str:

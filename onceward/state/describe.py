@@ -55,7 +55,9 @@ def _line(fact: f.Fact) -> str:
             text = fact.correction or fact.text or (preview(fact.output) if fact.output else "")
             return f"{clip(text, 300)} → {_tools(fact)}" if fact.calls else text
         case f.WorkflowAdvanced(finished=True):
-            return preview(fact.output) if fact.output else fact.note or ""
+            return " ".join(filter(None, [fact.note, preview(fact.output) if fact.output else None]))
+        case f.WorkflowAdvanced(note=str(note)):
+            return f"{clip(note, 300)} → {_tools(fact)}"
         case f.UndoRequested():
             return _with(f"Asked{_by(fact.actor)} to undo {fact.write or 'its writes'}", fact.reason)
         case f.WriteUndone():

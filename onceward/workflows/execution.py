@@ -46,6 +46,8 @@ class _Request:
     asked: f.Asked
     future: "asyncio.Future[Result]"
     call: Recorded | None
+    said: list[str]
+    """By `flow.say`, since the call before."""
 
 
 class Execution:
@@ -53,7 +55,7 @@ class Execution:
         self.workflow = workflow
         self.is_told_of_stop = False
         self._runtime, self._ledger, self._run = runtime, runtime.ledger, run
-        self._record = Record(workflow.tool, self._canonical)
+        self._record = Record(self._canonical, self._is_same_call)
         self._loop = WorkflowLoop(self._start_timer)  # type: ignore[abstract]
         self._main: asyncio.Task[Any] | None = None
         self._seq, self._hash = 0, b""
@@ -66,6 +68,7 @@ class Execution:
         self._order = itertools.count()
         self._abandoned: list[Recorded] = []
         self._sampled: list[f.Sampled] = []
+        self._said: list[str] = []
         self._after = self._messages_read = 0
         self._now = 0.0
         self._is_ending = self._is_closed = False
@@ -85,7 +88,7 @@ class Execution:
         asked = ask()
         if self.is_told_of_stop and not (is_cleaning_up() and sort_of(asked) in ("read", "write")):
             raise self._cancellation()
-        request = _Request(asked, self._loop.create_future(), None)
+        request, self._said = _Request(asked, self._loop.create_future(), None, self._said), []
         request.future.add_done_callback(lambda _: self._forget(request))
         self._waiting[request] = None
         if call := self._record.match(asked):
@@ -103,6 +106,9 @@ class Execution:
     def new_messages(self) -> list[Message]:
         first, self._messages_read = self._messages_read, max(self.sample("messages"), self._messages_read)
         return [Message(self._load(x.text), x.actor) for x in self._record.messages[first : self._messages_read]]
+
+    def say(self, text: str) -> None:
+        self._said.append(clip(round_trip(str(text)), 2000))
 
     # What a hop calls.
 
@@ -141,6 +147,10 @@ class Execution:
         is_expected = isinstance(error, CallError | ToolError)
         if error and not is_expected:
             raise CannotGoOn(f"The workflow raised {describe_error(error)}.")
+        if self._record.unmatched_writes and self._record.reopenings and not error:
+            self._record.reopenings -= 1  # The plan that began this run went round again, so the code does.
+            self._main, self._is_ending = None, False
+            return self.advance(hop)
         if self._record.unmatched_writes:
             raise self._difference(f"fails with {describe_error(error)}" if error else "ends")
         return self._step(hop.state) if self._record.open else self._finish(hop.state, self._main, error)
@@ -195,6 +205,11 @@ class Execution:
     def _canonical(self, name: str) -> str:
         found = self.workflow.tool(name) or self._runtime.child_of(self.workflow, name)
         return found.name if found else name
+
+    def _is_same_call(self, name: str, one: Any, other: Any) -> bool:
+        if child := self._runtime.child_of(self.workflow, name):
+            return bool(child.input.load_or_keep(one) == child.input.load_or_keep(other))
+        return (tool := self.workflow.tool(name)) is not None and tool.is_same_call(one, other)
 
     def _attach(self, request: _Request, call: Recorded) -> None:
         request.call = call
@@ -280,7 +295,8 @@ class Execution:
         for request, asked in zip(requests, calls, strict=True):
             del self._new[request]
             self._attach(request, self._record.enter(asked))
-        return [self._advanced(calls=tuple(calls), withdrawn=withdrawn)]
+        note = " ".join(text for request in requests for text in request.said) or None
+        return [self._advanced(calls=tuple(calls), withdrawn=withdrawn, note=note)]
 
     def _unwanted(self, is_reading: bool) -> Iterator[Recorded]:
         """Open calls that the code has given up on, and those that it has passed by since a deploy."""
@@ -300,7 +316,7 @@ class Execution:
             output = self._ledger.store(self._run.tenant, self.workflow.output.store_result(main.result()))
         except InvalidInputError as invalid:
             raise CannotGoOn(str(invalid)) from None
-        return [self._advanced(finished=True, output=output)]
+        return [self._advanced(finished=True, output=output, note=" ".join(self._said) or None)]
 
     def _advanced(self, calls: tuple[f.Asked, ...] = (), **details: Any) -> f.WorkflowAdvanced:
         sampled, self._sampled = tuple(self._sampled), []

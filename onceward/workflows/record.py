@@ -10,7 +10,6 @@ from typing import Any, Literal
 
 from onceward.base.serialization import fingerprint
 from onceward.definitions.pending import ask_person, sleep, wait_for_signal, wait_for_time
-from onceward.definitions.tool import AnyTool
 from onceward.state import facts as f
 
 Sort = Literal["read", "timer", "answer", "write"]
@@ -44,13 +43,17 @@ class Recorded:
 
 
 class Record:
-    def __init__(self, tool_named: Callable[[str], AnyTool | None], canonical: Callable[[str], str]) -> None:
+    def __init__(self, canonical: Callable[[str], str], is_same_call: Callable[[str, Any, Any], bool]) -> None:
         self.open: dict[int, Recorded] = {}
         self.unmatched_writes: dict[int, Recorded] = {}
         """The code must come to each of these before it may make another."""
         self.messages: list[f.MessageReceived] = []
         self.stop: f.StopRequested | None = None
-        self._tool_named, self._canonical = tool_named, canonical
+        self.reopenings = 0
+        """How often a message had the run go on after a plan's or a model's last reply."""
+        self._canonical, self._is_same_call = canonical, is_same_call
+        self._caught: list[Recorded] = []
+        self._is_answered = self._has_ended = False
         self._unmatched: defaultdict[str, OrderedDict[int, Recorded]] = defaultdict(OrderedDict)
         self._sampled: defaultdict[tuple[str, int], deque[Any]] = defaultdict(deque)
         self._last_write_or_wait = 0
@@ -59,6 +62,8 @@ class Record:
         """Returns the call that the fact settles, if any."""
         match fact:
             case f.ModelReplied():  # The run began when a plan or a model drove this agent.
+                self.reopenings += self._is_answered and bool(fact.calls)
+                self._is_answered = not fact.calls
                 self._unmatch(self.enter(x.model_copy(update={"after": self._last_write_or_wait})) for x in fact.calls)
             case f.WorkflowAdvanced():
                 self._unmatch(map(self.enter, fact.calls))
@@ -69,9 +74,13 @@ class Record:
                 self.open[fact.call].args = self.open[fact.call].args if fact.args is None else fact.args
             case f.MessageReceived():
                 self.messages.append(fact)
+                if self._has_ended:
+                    self._reopen()
+            case f.RunEnded():
+                self._has_ended = True
             case f.StopRequested() if self.stop is None:
-                self.stop = fact
-                for call in self.open.values():
+                self.stop, self._caught = fact, list(self.open.values())
+                for call in self._caught:
                     call.caught = True
             case f.CallSettled() if fact.call in self.open:
                 call = self.open.pop(fact.call)
@@ -102,10 +111,7 @@ class Record:
             found = next((x for x in same if x.asked.after == asked.after or x.sort == "write"), None)
             found = found or next((x for x in same if x.result is None and not x.withdrawn), None)
         if found := found or self._similar(asked, sort):
-            del self._unmatched[found.key][found.asked.call]
-            if not self._unmatched[found.key]:
-                del self._unmatched[found.key]
-            self.unmatched_writes.pop(found.asked.call, None)
+            self._take(found)
             return found
         # A read that has moved still feeds the writes that were made from it. Past the last of those, it is made anew.
         nearby = [x for x in same if x.result and not (x.lent or x.caught)] if self.unmatched_writes else []
@@ -121,6 +127,20 @@ class Record:
     def is_unmatched(self, call: Recorded) -> bool:
         return call.asked.call in self._unmatched.get(call.key, ())
 
+    def _reopen(self) -> None:
+        """A message lifts the cancel of a plan's or a model's run. The reads that it interrupted are made anew."""
+        for call in self._caught:
+            call.caught = False
+            if call.sort == "read" and self.is_unmatched(call):
+                self._take(call)
+        self.stop, self._caught, self._has_ended = None, [], False
+
+    def _take(self, call: Recorded) -> None:
+        del self._unmatched[call.key][call.asked.call]
+        if not self._unmatched[call.key]:
+            del self._unmatched[call.key]
+        self.unmatched_writes.pop(call.asked.call, None)
+
     def _unmatch(self, calls: Iterable[Recorded]) -> None:
         for call in calls:
             self._unmatched[call.key][call.asked.call] = call
@@ -129,12 +149,15 @@ class Record:
 
     def _similar(self, asked: f.Asked, sort: Sort) -> Recorded | None:
         """The same call with a new default spelled out, or the same timer with another duration."""
-        if sort == "answer" or not (tool := self._tool_named(asked.tool)):
+        if sort == "answer":
             return None
-        for call in (x for calls in self._unmatched.values() for x in calls.values() if x.asked.tool in tool.names):
+        name = self._canonical(asked.tool)
+        for call in (x for calls in self._unmatched.values() for x in calls.values()):
+            if self._canonical(call.asked.tool) != name:
+                continue
             if call.asked.cleanup != asked.cleanup or (sort != "write" and call.asked.after != asked.after):
                 continue
-            if (sort == "timer" and not call.withdrawn) or tool.is_same_call(call.asked.args, asked.args):
+            if (sort == "timer" and not call.withdrawn) or self._is_same_call(name, call.asked.args, asked.args):
                 return call
         return None
 

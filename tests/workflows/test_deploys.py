@@ -3,9 +3,10 @@ import itertools
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import BaseModel
 
 from onceward import Agent, Approval, Onceward, Read, ToolError, tool, workflow
-from onceward.models import call
+from onceward.models import FunctionModel, call, reply
 from onceward.testing import Harness
 from tests.support.bank import Bank, Script
 from tests.support.site import ROLES
@@ -158,6 +159,83 @@ def test_a_workflow_takes_over_a_run_that_a_plan_left_waiting(deploy, bank):
     run = deploy(Agent("w", model=plan, tools=[shop.read, shop.pay])).start("w").wait()
     (run := deploy(shop.version("read a", "pay a", "pay b")).run(run.id)).approvals()[0].approve(actor="ana")
     assert (run.wait().output, bank.payments) == ({"a": 1}, [("a", 1), ("b", 0)])
+
+
+def test_a_workflow_takes_over_a_run_that_a_message_reopened_after_its_plan_had_ended(deploy, bank):
+    shop = Shop(bank, approval=Approval("finance", when=lambda ctx, args: args.cents == 2))
+
+    def plan(turn):
+        if not turn.results:
+            return reply(call("read", name="a"))
+        (result,) = turn.results
+        return reply(call("pay", invoice="a", cents=result.value)) if result.tool == "read" else reply("Paid.")
+
+    run = deploy(Agent("w", model=FunctionModel(plan), tools=[shop.read, shop.pay])).start("w").wait()
+    run.steer("Again")
+    assert run.wait().waiting_for
+    (run := deploy(shop.version("read a", "pay a")).run(run.id)).approvals()[0].approve(actor="ana")
+    assert (run.wait().output, bank.payments) == ({"a": 2}, [("a", 1), ("a", 2)])
+
+
+def test_a_message_to_a_run_that_a_plan_finished_makes_the_workflow_repeat_no_write(deploy, shop):
+    run = deploy(Agent("w", model=Script(call("pay", invoice="a", cents=0)), tools=[shop.pay])).start("w").wait()
+    (run := deploy(shop.version("pay a")).run(run.id)).steer("Again")
+    assert (run.wait().status, shop.bank.payments) == ("completed", [("a", 0)])
+
+
+def test_a_workflow_takes_over_a_run_that_a_message_reopened_after_a_cancel(deploy, bank):
+    shop = Shop(bank)
+    shop.read = tool(lambda name: 7, name="read", effect=Read(), approval=Approval("finance"))
+    run = deploy(Agent("w", model=Script(call("read", name="a")), tools=[shop.read])).start("w").wait()
+    run.cancel()
+    assert run.wait().status == "cancelled"
+    (run := deploy(shop.version("read a", "pay a")).run(run.id)).steer("Go on")
+    run.wait().approvals()[0].approve(actor="ana")
+    assert (run.wait().status, bank.payments) == ("completed", [("a", 7)])
+
+
+class Job(BaseModel):
+    name: str
+
+
+class LargerJob(Job):
+    urgent: bool = False
+
+
+def test_a_new_field_with_a_default_in_a_childs_input_still_fits(deploy):
+    def version(type_):
+        child = Agent("child", model=FunctionModel(lambda turn: reply(turn.input.name)), input=type_)
+
+        @workflow(name="w", tools=[child])
+        async def parent(flow):
+            return await flow.run(child, type_(name="a")), await flow.receive("go")
+
+        return parent
+
+    run = deploy(version(Job)).start("w").wait()
+    (run := deploy(version(LargerJob)).run(run.id)).send("go")
+    assert (run.wait().output, len(run.children())) == (["a", None], 1)
+
+
+def test_what_a_workflow_says_is_in_the_timeline_once_however_often_it_is_replayed(deploy, shop):
+    @workflow(tools=[shop.read])
+    async def talker(flow):
+        for name in "ab":
+            flow.say(f"Reading {name}.")
+            await flow.call(shop.read, name)
+            await flow.receive("go")
+        flow.say("That is all.")
+        return 2
+
+    run = deploy(talker).start("talker").wait()
+    for _ in "ab":
+        (run := deploy(talker).run(run.id)).send("go")
+        run.wait()
+    assert [each.text for each in run.facts() if each.kind == "workflow.advanced" and each.data["note"]] == [
+        "Reading a. → read",
+        "Reading b. → read",
+        "That is all. 2",
+    ]
 
 
 def test_a_workflows_run_is_not_handed_to_a_model(harness, deploy, shop):

@@ -63,6 +63,8 @@ def _row(entry: TimelineEntry) -> TimelineRow | None:
             return _said(f"Signal {data['name']}" + (f" from {entry.actor}" if entry.actor else ""), data["value"])
         case "model.replied":
             return _reply(data)
+        case "workflow.advanced" if data["calls"] or data["output"]:
+            return _step("Workflow", "ended", data["note"] or "", data)
         case "window.opened" if data["opening"] is not None:
             return TimelineRow(entry.text, details={"What the model now starts from": data["opening"]})
         case "approval.requested":
@@ -95,16 +97,20 @@ def _row(entry: TimelineEntry) -> TimelineRow | None:
 
 
 def _reply(data: dict[str, Any]) -> TimelineRow:
-    calls, usage = data["calls"], Usage(**data["usage"])
+    usage = Usage(**data["usage"])
+    cost = [data["model"], count(usage.tokens, "token"), dollars(usage.dollars)] if usage.tokens else []
+    return _step("Agent", "replied", data["text"], data, *cost)
+
+
+def _step(who: str, ended: str, text: str, data: dict[str, Any], *notes: str) -> TimelineRow:
+    calls = data["calls"]
     tools = Counter(each["tool"] for each in calls)
-    notes = [", ".join(tool if times == 1 else f"{tool} ({times:,})" for tool, times in tools.items())]
-    if usage.tokens:
-        notes += [data["model"], count(usage.tokens, "token"), dollars(usage.dollars)]
-    details = _given(Correction=data["correction"], Calls=[{each["tool"]: each["args"]} for each in calls] or None)
-    if data["output"] and _content(data["output"]) != data["text"]:
+    called = ", ".join(tool if times == 1 else f"{tool} ({times:,})" for tool, times in tools.items())
+    details = _given(Correction=data.get("correction"), Calls=[{each["tool"]: each["args"]} for each in calls] or None)
+    if data["output"] and _content(data["output"]) != text:
         details["Output"] = _content(data["output"])
-    title = f"Agent made {count(len(calls), 'call')}" if calls else "Agent replied"
-    return TimelineRow(title, "agent", data["text"], " · ".join(filter(None, notes)), details)
+    title = f"{who} made {count(len(calls), 'call')}" if calls else f"{who} {ended}"
+    return TimelineRow(title, "agent", text, " · ".join(filter(None, [called, *notes])), details)
 
 
 def _said(title: str, content: dict[str, Any]) -> TimelineRow:
