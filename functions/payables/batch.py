@@ -1,11 +1,10 @@
-"""A batch's state between turns, and its final report. The state is stored with every reply, so holds no invoices."""
+"""Where each file of a batch stands, and the batch's final report."""
 
 from collections import Counter
-from typing import TypedDict, get_args
+from dataclasses import dataclass, field
+from typing import get_args
 
-from pydantic import BaseModel
-
-from connectors.erp import Export
+from onceward.models import Result
 from steps.payables.precheck import Precheck
 from steps.payables.report import FileOutcome, ReportRow
 
@@ -15,19 +14,19 @@ _METHOD = (
 )
 
 
-class BatchState(BaseModel):
+@dataclass
+class Batch:
     folder: str | None
     """None, unless the first release listed the files on the server's disk."""
     unread: list[str]
-    clear: list[tuple[str, str]] = []
+    clear: list[tuple[str, str]] = field(default_factory=list)
     """The files that will post, each with its order."""
-    held: list[str] = []
+    held: list[str] = field(default_factory=list)
     """Those that need a person or a model. They go last, so that no wait keeps another file from being posted."""
-    originals: dict[str, str] = {}
+    originals: dict[str, str] = field(default_factory=dict)
     """The first file with each document, of those that are not yet posted."""
-    copies: dict[str, str] = {}
-    entries: list[ReportRow] = []
-    export: Export = Export(id=None, bills=0)
+    copies: dict[str, str] = field(default_factory=dict)
+    entries: list[ReportRow] = field(default_factory=list)
 
     def sort(self, prechecks: list[Precheck]) -> None:
         del self.unread[: len(prechecks)]
@@ -50,6 +49,16 @@ class BatchState(BaseModel):
         self.clear = [(file, order) for file, order in self.clear if first[order] != file]
         return list(first.values())
 
+    def collect(self, result: Result) -> None:
+        """Take in how one file's run ended."""
+        file = result.args["file"]
+        entry = ReportRow.model_validate(result.load()) if result.status == "done" else None
+        if result.status == "not_run" or (entry and entry.outcome == "held"):
+            self.held.append(file)
+        else:
+            cause = f"{result.error or result.text} Run the folder again to see whether it was posted."
+            self.entries.append(entry or ReportRow(file=file, outcome="not posted", note=cause))
+
     def rows(self) -> list[ReportRow]:
         entries = {each.file: each for each in self.entries}
         copies = [
@@ -60,29 +69,19 @@ class BatchState(BaseModel):
         ]
         return sorted([*self.entries, *copies], key=lambda each: each.file)
 
+    def summary(self) -> str:
+        counts = Counter(entry.outcome for entry in self.rows())
+        counts["held"] = len(self.held)
+        if not (files := counts.total()):
+            return "The folder holds no files, so nothing was posted."
+        parts = [f"{counts[outcome]} {outcome}" for outcome in get_args(FileOutcome) if counts[outcome]]
+        return f"{files} {'file' if files == 1 else 'files'}: {', '.join(parts)}."
 
-class BatchReport(TypedDict):
-    folder: str
-    summary: str
-    method: str
-    export: list[str] | str
-    files: list[ReportRow]
-
-
-def report(batch: BatchState, title: object, exports: list[str]) -> BatchReport:
-    return BatchReport(
-        folder=str(title or "The uploaded files"),
-        summary=summary(batch),
-        method=_METHOD,
-        export=exports or "No bill was left to export.",
-        files=batch.rows(),
-    )
-
-
-def summary(batch: BatchState) -> str:
-    counts = Counter(entry.outcome for entry in batch.rows())
-    counts["held"] = len(batch.held)
-    if not (files := counts.total()):
-        return "The folder holds no files, so nothing was posted."
-    parts = [f"{counts[outcome]} {outcome}" for outcome in get_args(FileOutcome) if counts[outcome]]
-    return f"{files} {'file' if files == 1 else 'files'}: {', '.join(parts)}."
+    def report(self, title: object, exports: list[str]) -> dict[str, object]:
+        return {
+            "folder": str(title or "The uploaded files"),
+            "summary": self.summary(),
+            "method": _METHOD,
+            "export": exports or "No bill was left to export.",
+            "files": self.rows(),
+        }

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path, PurePosixPath
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -26,15 +26,21 @@ _UPLOAD = "Upload the invoices with the run, or use the command line: onceward r
 
 class Listing(TypedDict):
     files: list[str]
+    folder: NotRequired[str | None]
+    """Only in a listing that the first release made of the server's disk."""
 
 
 @tool(effect=Read())
-def list_invoices(ctx: Context) -> Listing:
-    """List what was uploaded, by name and without hidden files."""
+def list_invoices(ctx: Context, folder: str) -> Listing:
+    """List what was uploaded, by name and without hidden files.
+
+    Args:
+        folder: The batch's title. It is never opened.
+    """
     # A fault in Xero's settings would otherwise show only after the bills are marked as exported.
     settings.xero()
     if not (paths := [each.path for each in ctx.files.list()]):
-        raise ToolError(f"The run has no files, and its input is only a title. {_UPLOAD}")
+        raise ToolError(f"The run has no files, and its input {folder!r:.200} is only a title. {_UPLOAD}")
     uploaded = {path for path in paths if not _OUR_OWN.fullmatch(path) and not is_clutter(PurePosixPath(path).name)}
     files = sorted(uploaded | _left_behind(ctx).keys())
     if len(files) > MAX_FILES:
@@ -71,8 +77,8 @@ def read_invoice(ctx: Context, path: str) -> InvoiceFile | PartialFile:
 def load(ctx: Context, folder: str | None, file: str) -> tuple[InvoiceFile | PartialFile, bytes]:
     """One file of a batch, as it reads and as it is.
 
-    `folder` lets a batch finish that the first release had listed on the server's disk. Today's plan never learns of
-    a folder, so one that comes from the plan was recorded then; from anyone else it is refused.
+    `folder` lets a batch finish that the first release had listed on the server's disk. Today's listing names no
+    folder, so one that comes from the batch's workflow was recorded then; from anyone else it is refused.
     """
     from steps.payables.formats import MAX_BYTES, UnreadableError, read_bytes, read_data
 

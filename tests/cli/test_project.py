@@ -53,7 +53,7 @@ def test_init_writes_nothing_where_it_would_overwrite(desk, obstacle):
 
 def test_in_a_checkout_the_example_is_the_repositorys_own_service(desk):
     files = desk("init", "new", "--example", "--json").json["files"]
-    assert {"functions/payables/plan.py", "examples/erp/orders.csv", ".gitignore"} <= set(files)
+    assert {"functions/payables/batch.py", "examples/erp/orders.csv", ".gitignore"} <= set(files)
     assert not [name for name in files if "announce" in name or name.endswith(".pyc")]
     assert "payables" in Path("new/README.md").read_text()
 

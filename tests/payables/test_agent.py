@@ -6,7 +6,6 @@ import shutil
 
 import pytest
 
-from functions.payables import plan
 from onceward import InvalidInputError, NotAllowedError
 from steps.payables import posting
 from steps.payables.folders import invoices_in
@@ -43,7 +42,7 @@ def test_the_examples_post_what_matches_and_hold_one_of_each_kind(start, office)
 
 
 def test_a_hold_or_an_unreadable_file_keeps_no_later_chunk_waiting(start, office, monkeypatch):
-    monkeypatch.setitem(plan.__globals__, "CHUNK", 2)
+    monkeypatch.setattr("functions.payables.CHUNK", 2)
     office.receive(a=Document(seller="Nobody", tax_id="").ubl(), b=b"", c=b"hello", d=b"<a/>", e=Document().cii())
 
     run = start()

@@ -40,15 +40,14 @@ def test_an_upload_ends_with_a_report_and_its_bills_in_xeros_format(start, monke
     assert len(run.children()) == 3
 
 
-def test_a_message_to_a_finished_batch_posts_and_exports_only_what_was_left(start, office):
+def test_a_second_run_posts_and_exports_only_what_was_left(start, office):
     office.receive(a=Document().ubl(), b=Document(number="A-2", order="PO-6").ubl())
     run = start()
     run.approvals()[0].deny(actor="ana")
     run.wait(timeout=60)
     office.edit("orders.csv", "PO-5", "PO-6,S-1,EUR,1000.00\nPO-5")
 
-    run.steer("Again")
-    run.wait(timeout=60)
+    run = start()
 
     assert outcomes(run) == {"a.xml": "already posted", "b.xml": "posted"}
     assert [row["*InvoiceNumber"] for row in rows(run, *run.output["export"])] == ["A-2"]
@@ -66,9 +65,26 @@ def test_an_export_that_cannot_be_saved_waits_and_is_not_lost(start, office, mon
         assert run.wait(timeout=60).status == "cancelled"
 
     monkeypatch.delenv("ONCEWARD_PAYABLES_XERO_DATES")
-    run.steer("Mended")
+    if cancelled:
+        (saving,) = (each for each in run.facts() if each.text.startswith("Bills to export"))
+        run = run.fork(hop=saving.hop)
+    else:
+        run.steer("Mended")
 
     assert [row["*InvoiceNumber"] for row in rows(run, *run.wait(timeout=60).output["export"])] == ["A-1"]
+
+
+def test_the_timeline_tells_how_the_batch_went(start, office):
+    office.receive(a=Document().ubl(), b=Document(number="A-2", order="PO-6").ubl())
+    approve(run := start(), "b.xml")
+
+    assert [each.text for each in run.facts() if "→" in each.text] == [
+        "Matching by rules: that needs no API key. → list_invoices",
+        "Reading 2 of the files. → survey_invoices",
+        "Posting 1 of those that match. → invoice",
+        "2 files: 1 posted, 1 held. → invoice",
+        "Bills to export: 2. → write_outputs",
+    ]
 
 
 def test_a_large_export_is_split_between_bills_and_a_repeated_number_is_kept_apart():

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import os
 import shutil
 import signal
@@ -13,8 +14,11 @@ import pytest
 
 from connectors.database import shared_url
 from connectors.erp import open_erp
+from functions.payables import members, payables
+from onceward import Onceward
 from tests.payables.documents import Document
-from tests.payables.office import ROOT
+from tests.payables.office import ROOT, approve, confirm, held, outcomes
+from tests.payables.test_holds import SCAN, VALUES
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
@@ -72,6 +76,59 @@ def test_a_run_that_was_left_waiting_goes_on_with_one_approval_and_posts_once(of
     (sheet,) = (office.home.parent / "out").glob("xero*")
     assert [row["*InvoiceNumber"] for row in csv.DictReader(io.StringIO(sheet.read_text()))] == ["A-1", "A-2"]
     assert office.command("run", "payables", office.inbox)["output"]["summary"] == "2 files: 2 already posted."
+
+
+def test_the_workflows_finish_what_the_plans_left_at_each_kind_of_wait(office, release, monkeypatch):
+    def unordered(number):
+        return Document(number=number, order="PO-9").ubl()
+
+    batches = {
+        "reopened": {"a.xml": unordered("R-1")},
+        "holds": {"clear.xml": invoice("H-1"), "edited.xml": unordered("H-2"), "denied.xml": unordered("H-3")},
+        "upload": {"a.xml": unordered("U-1")},
+        "unsaved": {"a.xml": unordered("N-1")},
+        "cancelled": {"a.xml": unordered("C-1")},
+    }
+    batches["holds"] |= {"scan.pdf": SCAN, "twin.xml": invoice("H-1")}
+    for name, files in batches.items():
+        (office.inbox / name).mkdir()
+        for file, data in files.items():
+            (office.inbox / name / file).write_bytes(data)
+    monkeypatch.setenv("ONCEWARD_PAYABLES_APPROVERS", "ana")
+    command = [sys.executable, "-P", ROOT / "tests/payables/released_waits.py", office.inbox]
+    left = subprocess.run(command, cwd=office.home.parent, env=os.environ | release, capture_output=True, text=True)
+    assert left.returncode == 0, left.stderr
+
+    with Onceward([payables], roles=members) as app:
+        runs = {name: app.run(run_id) for name, run_id in json.loads(left.stdout).items()}
+        assert {name: [x.tool for x in (*run.approvals(), *run.questions())] for name, run in runs.items()} == {
+            "reopened": ["erp.post_bill"],
+            "holds": ["erp.post_bill", "key_in"],
+            "upload": ["erp.post_bill"],
+            "unsaved": ["ask_person"],
+            "cancelled": [],
+        }
+        children = {name: len(run.children()) for name, run in runs.items()}
+        for name in ("reopened", "upload"):
+            approve(runs[name], "a.xml")
+        approve(runs["holds"], "edited.xml")
+        held(runs["holds"])["scan.pdf"].approve(actor="ana", args={"bill": VALUES | {"number": "S-1"}})
+        confirm(runs["holds"].wait(60))
+        for name in ("unsaved", "cancelled"):
+            runs[name].steer("Mended")
+
+        assert {name: outcomes(run.wait(60)) for name, run in runs.items()} == {
+            **{name: {"a.xml": "posted"} for name in batches},
+            "holds": dict.fromkeys(batches["holds"], "posted") | {"denied.xml": "denied", "twin.xml": "copy"},
+        }
+        assert "order reference from PO-9 to PO-8" in runs["holds"].output["files"][2]["note"]
+        assert {name: len(run.children()) for name, run in runs.items()} == children
+        exported = []
+        for run in runs.values():
+            with run.open_file(*run.output["export"]) as sheet:
+                exported += [row["*InvoiceNumber"] for row in csv.DictReader(io.TextIOWrapper(sheet))]
+        assert sorted(exported) == sorted(books(office).values()) == ["C-1", "H-1", "H-2", "N-1", "R-1", "S-1", "U-1"]
+        assert app.verify().faults == []
 
 
 def test_a_run_that_was_killed_halfway_through_its_folder_reads_the_rest(office, release):

@@ -1,0 +1,16 @@
+"""A message to a batch asks it to match its holds again, and voids other calls only by the way."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from onceward import Voided
+
+T = TypeVar("T")
+
+
+async def despite_messages(call: Callable[[], Awaitable[T]]) -> T:
+    """Make the call again each time that a message voids it."""
+    while True:
+        with suppress(Voided):
+            return await call()
