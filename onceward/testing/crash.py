@@ -12,6 +12,7 @@ from typing import Any
 
 from onceward.base.errors import ConfigurationError, OncewardError
 from onceward.base.serialization import clip
+from onceward.testing.determinism import NOT_DETERMINISTIC, watch_clocks
 from onceward.testing.driver import Boundary, Crash, FaultPoint, HangingError, Worker
 from onceward.testing.faults import FAULTS, Fault, inject, replace_worker
 from onceward.testing.harness import Harness
@@ -188,8 +189,9 @@ def _play_without_faults(scenario: Scenario) -> Trial:
     __tracebackhide__ = True
     trial = Trial()
     try:
-        trial.play(scenario)
-        if broken := [*trial.ledger_faults, *(each.text for each in trial.call_problems(violations))]:
+        with watch_clocks() as clock_reads:
+            trial.play(scenario)
+        if broken := [*clock_reads, *trial.ledger_faults, *(each.text for each in trial.call_problems(violations))]:
             raise AssertionError(broken[0])
     except Exception as error:
         error.add_note(" ".join(["The scenario fails with no fault at all.", *trial.stuck]))
@@ -236,7 +238,10 @@ def _play(scenario: Scenario, first: Trial, fault: Fault, number: int, boundary:
     except BaseException as raised:  # Such as `pytest.fail`, or Ctrl-C.
         raised.add_note(f"In the case {name}, {where}.")
         raise
-    problems = [*([] if trial.injected else [_UNREACHED]), *trial.stuck[len(first.stuck) :], *trial.ledger_faults]
+    stuck = trial.stuck[len(first.stuck) :]
+    problems = [*([] if trial.injected else [_UNREACHED]), *stuck, *trial.ledger_faults]
+    if any("no longer fits its record" in each for each in stuck):
+        problems.append(NOT_DETERMINISTIC)
     found = [trial.call_problems(check) for check in (violations, suspicions)]
     return _Played(name, where, error, problems, *found)
 

@@ -26,6 +26,7 @@ from onceward.state.run import Call
 from onceward.testing.driver import Boundary, Crash, Driver, FaultPoint, Kind, Side, Worker, current
 from onceward.testing.history import Send, SendHistory
 from onceward.worker.dispatch import Engine
+from onceward.workflows.hop import Workflows
 
 Fault = Literal["crash", "duplicate", "stale"]
 
@@ -201,13 +202,20 @@ def inject(fault: Fault, driver: Driver, worker: Worker, boundary: Boundary) -> 
     if boundary.kind == "send":
         worker.frozen_in = boundary.number
         worker.running.clear()
-    # In a context of its own: what happens meanwhile is not this worker's doing.
-    contextvars.Context().run(FAULTS[fault], driver, worker)
+    # What happens meanwhile is another worker's doing. That one has no copy of any workflow, and must replay.
+    steps = driver.services.steps
+    own, steps.workflows = steps.workflows, Workflows()
+    try:
+        contextvars.Context().run(FAULTS[fault], driver, worker)
+    finally:
+        steps.workflows.close()
+        steps.workflows = own
 
 
 def replace_worker(driver: Driver, worker: Worker) -> None:
     """Once a dead worker's stack has unwound."""
     driver.services.runtime.conversations = Conversations(driver.services.ledger)
+    driver.services.steps.workflows.close()
     driver.recover(driver.give_up_on(worker))
 
 

@@ -1,5 +1,6 @@
 """Runs agents in process, on a temporary ledger."""
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from datetime import datetime
@@ -46,6 +47,8 @@ class Harness:
         self._hooks = FaultHooks(self._history, self._at_boundary)
         self._app: Onceward | None = None
         self._open: ExitStack | None = None
+        self._driving = threading.RLock()
+        """`await run` and `acall` wait on threads, and several may do so at once."""
 
     @property
     def now(self) -> datetime:
@@ -121,7 +124,8 @@ class Harness:
 
     def _wait(self, run_ids: Sequence[str]) -> None:
         ledger = self._deployed()._ledger
-        self._driver.run_until(lambda: RunSnapshot(ledger, run_ids[0]).at_rest)
+        with self._driving:
+            self._driver.run_until(lambda: RunSnapshot(ledger, run_ids[0]).at_rest)
 
     def _at_boundary(self, worker: Worker, boundary: Boundary, point: FaultPoint) -> None:
         if boundary.kind == "commit" and boundary.side == "before":

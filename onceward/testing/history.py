@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from onceward.definitions.effects import Effect, Keyed, Read
+from onceward.definitions.effects import Effect, Keyed, Read, Transactional
 from onceward.ledger.rows import call_id
 from onceward.state import facts as f
 
@@ -72,7 +72,7 @@ def violations(history: CallHistory) -> Iterator[CallProblem]:
     if len(writes) > len(intents):
         yield _problem(history, "was sent with no intent recorded.")
     if took_effect and told not in ("done", "unknown") and took_effect[-1].outcome != "pending":
-        yield _problem(history, f"took effect, and the model was told {told!r}.")
+        yield _problem(history, f"took effect, and its caller was told {told!r}.")
     if len(took_effect) < 2:
         return
     if isinstance(writes[0].effect, Keyed):
@@ -95,6 +95,10 @@ def suspicions(history: CallHistory) -> Iterator[CallProblem]:
         )
     if len(sends) > 1 and isinstance(sends[0].effect, Read):
         yield _problem(history, "claims Read, so it ran twice. If it changes anything, declare Keyed or Reconciled.")
+    if len(sends) > 1 and isinstance(sends[0].effect, Transactional):
+        yield _problem(
+            history, "claims Transactional, so it was rolled back and run again. Does it write only on ctx.transaction?"
+        )
     for number, entry in enumerate(history.entries):
         found = isinstance(entry, f.OutcomeReported) and entry.source == "lookup" and entry.happened
         if found and not any(isinstance(each, Send) for each in history.entries[:number]):
