@@ -56,7 +56,7 @@ def _forget_own_settings(folder):
 
 def _lines(report):
     yield f"{report['engine']} engine, seed {report['seed']}, {report['seconds']} s"
-    for heading in ("runs", "effects", "faults", "people"):
+    for heading in ("runs", "outside calls", "effects", "of them undos", "faults", "people"):
         yield f"\n{sum(report[heading].values()):7,} {'acts of people' if heading == 'people' else heading}"
         yield from (f"{count:11,} {name}" for name, count in report[heading].items())
     yield ""

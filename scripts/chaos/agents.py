@@ -1,16 +1,32 @@
-"""The app under test: clerks who pay lists of invoices through each class of write."""
+"""The app under test: agents, a workflow and open tools, which pay invoices through each class of write."""
 
+import asyncio
 import json
 import os
+from contextlib import suppress
 from http.client import HTTPConnection
 from urllib.parse import urlencode
 
-from onceward import NOT_DONE, Agent, Approval, Context, Keyed, Onceward, Reconciled, ToolError, tool
+from onceward import (
+    NOT_DONE,
+    Agent,
+    Approval,
+    Context,
+    Keyed,
+    Onceward,
+    Read,
+    Reconciled,
+    ToolError,
+    Voided,
+    tool,
+    workflow,
+)
 from onceward.models import FunctionModel, ModelError, call, reply
 from tests.support.bookkeeper import erp
 
 SETTLE = 1
 CALLS_PER_TURN = 12
+BRANCHES = 3
 TOOLS = {"keyed": "keyed", "looked_up": "look-up", "through_oauth": "look-up", "unchecked": "person"}
 """Each tool, and what settles an unknown outcome of it. The bank honours the keys of the first alone."""
 _WITHOUT_IDENTITY = "unchecked"
@@ -35,7 +51,8 @@ def build_app(traps, bank_url, issuer_url, version, **app):
     options["instructions"] = f"Version {version}."
     names = ["bursting", "hurried"][:: (-1) ** version]
     agents = [Agent("stepping", **options), Agent(names[0], aliases=names[1:], burst=2, **options)]
-    built = Onceward(agents, connectors=[erp(issuer_url)], **app)
+    agents += [_workflow("stepping-flow", tools, version, burst=0), _workflow("bursting-flow", tools, version, burst=2)]
+    built = Onceward(agents, tools=tools, connectors=[erp(issuer_url)], **app)
     if built._services.is_local:
         traps.tamper_with_requests(built._services.local)
     else:
@@ -61,6 +78,44 @@ def _plan(turn):
     return reply(*(call(name, invoice=invoice, cents=cents) for invoice, name, cents in due), state=told)
 
 
+@tool(effect=Read())
+def check(invoice: str) -> bool:
+    """Check an invoice."""
+    return True
+
+
+def _workflow(name, tools, version, burst):
+    @workflow(name=name, tools=[*tools, check], undo_on=["cancelled"], burst=burst)
+    async def pay_all(flow, invoices):
+        """Pays the first invoice, undoes that and pays it again. Then the rest, and each that a signal names."""
+        told, heard = {}, []
+
+        async def pay(invoice, tool, cents):
+            if version % 2:  # So each deploy adds a read, or removes it.
+                await flow.attempt(check, invoice)
+            memo, status = str(flow.uuid()), None
+            while status not in ("done", "denied"):
+                status = (await flow.attempt(tool, invoice=invoice, cents=cents, memo=memo)).status
+            told[invoice] = status
+
+        async def pay_each(branch):
+            for invoice in branch:
+                await pay(*invoice)
+
+        async def listen():
+            while heard[-1:] != [None]:
+                with suppress(Voided):
+                    heard.append(await flow.receive("invoice"))
+                    await pay_each(filter(None, heard[-1:]))
+
+        await pay(*invoices[0])
+        await flow.undo()
+        await asyncio.gather(listen(), *(pay_each(invoices[start::BRANCHES]) for start in range(BRANCHES)))
+        return {"told": told, "heard": heard}
+
+    return pay_all
+
+
 def _payment_tool(name, traps, bank_url, version):
     def ask(path, **query):
         connection = HTTPConnection(bank_url.removeprefix("http://"))
@@ -83,25 +138,39 @@ def _payment_tool(name, traps, bank_url, version):
         answer = ctx.connector("erp").post("bills", json=order)
         return {"refused": 401} if answer.status_code == 401 else answer.raise_for_status().json()
 
-    @tool(
-        name=name,
-        effect={"keyed": Keyed(), "look-up": Reconciled(look_up, SETTLE), "person": None}[TOOLS[name]],
-        identity=None if name == _WITHOUT_IDENTITY else lambda ctx, args: args.invoice,
-        approval=Approval("finance", when=needs_approval),
-        connectors=["erp"] * (name == "through_oauth"),
-    )
-    def pay(ctx: Context, invoice: str, cents: int) -> dict:
-        """Pay an invoice."""
+    def book(ctx, invoice, cents):
         order = {"invoice": invoice, "cents": cents, "key": ctx.idempotency_key, "tool": name}
         order |= {"call": ctx.call_id, "pid": os.getpid(), "version": version}
         traps.kill_at("SIGKILL before a send")
         traps.freeze_at("SIGSTOP before a send")
         answer = send(ctx, order)
+        if cents < 0:
+            traps.kill_at("SIGKILL after an undo")
         traps.kill_at("SIGKILL after a send")
         if "refused" in answer:
             raise ToolError(f"The bank answered {answer['refused']}.", retry_after=0.3)
         if "lost" in answer:
             raise ConnectionResetError
         return answer
+
+    effect = {"keyed": Keyed(), "look-up": Reconciled(look_up, SETTLE), "person": None}[TOOLS[name]]
+    connectors = ["erp"] * (name == "through_oauth")
+
+    @tool(name=f"reverse_{name}", effect=effect, connectors=connectors)
+    def reverse(ctx: Context, invoice: str, cents: int) -> dict:
+        """Reverse a payment."""
+        return book(ctx, invoice, -cents)
+
+    @tool(
+        name=name,
+        effect=effect,
+        identity=None if name == _WITHOUT_IDENTITY else lambda ctx, args: args.invoice,
+        approval=Approval("finance", when=needs_approval),
+        connectors=connectors,
+        undo=reverse,
+    )
+    def pay(ctx: Context, invoice: str, cents: int, memo: str = "") -> dict:
+        """Pay an invoice."""
+        return book(ctx, invoice, cents)
 
     return pay

@@ -9,6 +9,7 @@ from tests.support.http_bank import HttpBank
 class Booking(NamedTuple):
     invoice: str
     cents: int
+    """Negative for a reversal."""
     key: str
     tool: str
     call: str

@@ -59,6 +59,7 @@ class Fleet:
         self._app |= {"bank_url": self.bank.url, "issuer_url": self.issuer.url}
         self.desk = stack.enter_context(build_app(self.traps, version=0, **self._app))
         self.desk._services.local.client_only = True
+        vars(self.desk._services)["take_over"] = lambda run_ids: None  # Or `app.call` would start an engine here.
         self.issuer.connect(self.desk)
         stack.callback(lambda: [worker.kill() for worker in (*self.workers, *self._retired)])
         self.tend()

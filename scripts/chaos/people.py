@@ -1,8 +1,8 @@
-"""Everyone outside: they start runs, answer, steer and cancel, and note what they were told was accepted."""
+"""Everyone outside: they start runs, answer, signal, steer and cancel, and note what they were told was accepted."""
 
 import json
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,9 +10,13 @@ from typing import NamedTuple
 
 from onceward import ConflictError, LedgerError, Run
 from onceward.state.decide import ENDED
+from scripts.chaos.callers import Callers
 
 RUNS_AT_ONCE = 16
 INVOICES_PER_RUN = 48
+INVOICES_PER_WORKFLOW = 18
+SIGNALS_PER_WORKFLOW = 8
+_AGENTS = ["stepping", "bursting-flow", "bursting", "stepping-flow", *["bursting", "bursting-flow", "bursting"] * 4]
 _TOOLS = {"keyed": 10, "looked_up": 9, "through_oauth": 1, "unchecked": 10}
 _CENTS = {100_00: 96, 400_00: 2, 900_00: 2}
 
@@ -32,26 +36,49 @@ class Answer(NamedTuple):
 class Job:
     run: Run
     invoices: list[str]
-    """Those of its input, and of each steer that was acknowledged."""
+    """Those of its input, and of each steer and signal that was acknowledged."""
     steers: list[str] = field(default_factory=list)
-    answers: list[Answer] = field(default_factory=list)
+    to_signal: list[list | None] = field(default_factory=list)
+    """Invoices, and None to say that there are no more."""
+    signalled: list[list | None] = field(default_factory=list)
+    divergences: set[str] = field(default_factory=set)
     cancelling: bool = False
     sent_before_cancel: set[str] | None = None
     """Once a cancel is acknowledged, the calls that it may have come too late for."""
+
+    @property
+    def is_workflow(self):
+        return self.run.agent.endswith("-flow")
 
 
 class People:
     def __init__(self, fleet, random):
         self.jobs, self.open = {}, {}
+        self.answers = defaultdict(list)
+        """By run."""
+        self.callers = Callers(fleet, self._invoice)
         self.chores = Counter()
         self.starting = True
         self._desk, self._fleet, self._random = fleet.desk, fleet, random
         self._next = None
         self._early = set()
 
+    @property
+    def are_waiting(self):
+        return bool(self.open or self.callers.open)
+
     def work(self):
         """One round. What an outage interrupts is taken up in the next."""
-        for chore in (self._start, self._answer, self._steer, self._cancel, self._help, self._look):
+        for chore in (
+            self._start,
+            self._call,
+            self._answer,
+            self._signal,
+            self._steer,
+            self._cancel,
+            self._help,
+            self._look,
+        ):
             with suppress(LedgerError, ConflictError):
                 chore()
 
@@ -63,11 +90,29 @@ class People:
 
     def _start(self):
         while self._next or (self.starting and len(self.open) < RUNS_AT_ONCE):
-            key = str(len(self.jobs))
-            self._next = self._next or [self._invoice(f"{key}-{number}") for number in range(INVOICES_PER_RUN)]
-            run = self._desk.start("bursting" if len(self.jobs) % 8 else "stepping", self._next, key=key)
-            self.jobs[run.id] = self.open[run.id] = Job(run, [name for name, _, _ in self._next])
+            key, agent = str(len(self.jobs)), _AGENTS[len(self.jobs) % len(_AGENTS)]
+            count = INVOICES_PER_WORKFLOW if agent.endswith("-flow") else INVOICES_PER_RUN
+            self._next = self._next or [self._invoice(f"{key}-{number}") for number in range(count)]
+            if agent.endswith("-flow"):
+                self._next[0][2] = min(_CENTS)  # Nobody can deny it, so there is always a payment to undo.
+            run = self._desk.start(agent, self._next, key=key)
+            job = self.jobs[run.id] = self.open[run.id] = Job(run, [name for name, _, _ in self._next])
+            if job.is_workflow:
+                job.to_signal = [*(self._invoice(f"{key}-signal-{n}") for n in range(SIGNALS_PER_WORKFLOW)), None]
             self._next = None
+
+    def _call(self):
+        self.callers.work(starting=self.starting)
+
+    def _signal(self):
+        """One that an outage leaves unacknowledged is sent again under its key. Most come before they are awaited."""
+        for job in (job for job in self.open.values() if job.to_signal and not job.cancelling):
+            for _ in range(1 + self._fleet.traps.springs("signal doubled")):
+                with suppress(ConflictError):  # The run has ended. The audit finds out whether it should have.
+                    job.run.send("invoice", job.to_signal[0], key=f"signal {len(job.signalled)}", actor="supplier")
+            job.signalled.append(invoice := job.to_signal.pop(0))
+            job.invoices += invoice[:1] if invoice else []
+            self.chores["signals"] += 1
 
     def _answer(self):
         for request in self._desk.approvals():
@@ -93,22 +138,23 @@ class People:
         except LedgerError:
             acknowledged = False
         answer = request.call_id, request._row.number, actor, approved, cents or request.args["cents"], at, acknowledged
-        if job := self.jobs.get(request.run_id):
-            job.answers.append(Answer(*answer))
+        self.answers[request.run_id].append(Answer(*answer))
 
-    def _target(self, fault):
-        jobs = [job for job in self.open.values() if not job.cancelling]
+    def _target(self, fault, suits=lambda job: True):
+        jobs = [job for job in self.open.values() if suits(job) and not job.cancelling]
         return self._random.choice(jobs) if jobs and self._fleet.traps.springs(fault) else None
 
     def _steer(self):
+        """To a workflow it names no invoice, and only voids what has not been sent."""
         if job := self._target("steer"):
             invoice = self._invoice(f"steer-{self._random.getrandbits(48):x}")
             job.run.steer(text := json.dumps(invoice), actor="steerer")
             job.steers.append(text)
-            job.invoices.append(invoice[0])
+            job.invoices += [] if job.is_workflow else invoice[:1]
 
     def _cancel(self):
-        if job := self._target("cancel"):
+        agent = self._target("cancel of an agent", lambda job: not job.is_workflow)
+        if job := agent or self._target("cancel of a workflow", lambda job: job.is_workflow and len(job.signalled) > 4):
             job.cancelling = True
             job.sent_before_cancel = {write.id for write in job.run.cancel(actor="ana").dispatched}
 
@@ -116,6 +162,8 @@ class People:
         """Only what the product asks of a person. Nobody nudges a run that merely stands still."""
         for run in self._desk.runs(needs_person=True):
             if run.status == "stuck":
+                if "no longer fits" in (reason := run.reason or ""):
+                    self.jobs[run.id].divergences.add(reason)
                 run.retry(actor="ana")
                 self.chores["stuck runs retried"] += 1
             for call in {call.id: call for call in (*run.open_calls(), *run.unresolved)}.values():

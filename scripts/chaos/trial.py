@@ -61,7 +61,7 @@ def run_trial(folder, *, engine, seed, faults, effects, minutes, without, until_
                 people.starting = False
                 fleet.traps.clear()
                 give_up_at = time.monotonic() + _CALM
-                while (people.open or fleet.is_shaken()) and time.monotonic() < give_up_at:
+                while (people.are_waiting or fleet.is_shaken()) and time.monotonic() < give_up_at:
                     tick()
             finally:
                 over.set()
@@ -74,15 +74,22 @@ def run_trial(folder, *, engine, seed, faults, effects, minutes, without, until_
             "without": without,
             "reached its size": enough(),
             "seconds": round(time.monotonic() - began),
-            "runs": Counter(job.run.status for job in people.jobs.values()),
+            "runs": Counter(f"{_kind(job)} {job.run.status}" for job in people.jobs.values()),
+            "outside calls": Counter(told[-1].result.status for told in people.callers.told.values() if told),
             "effects": Counter(TOOLS[booking.tool] for booking in fleet.bank.bookings),
+            "of them undos": Counter(TOOLS[each.tool] for each in fleet.bank.bookings if each.cents < 0),
             "faults": {name: dealer.struck[name] for name in DECK},
-            "people": people.chores + Counter(answers=sum(len(job.answers) for job in people.jobs.values())),
+            "people": people.chores + Counter(answers=sum(map(len, people.answers.values()))),
             "violations": audit.found,
         }
 
 
+def _kind(job):
+    return "workflows" if job.is_workflow else "agents"
+
+
 def _keep_histories(folder, people):
-    for run in (job.run for job in people.jobs.values()):
+    calls = {each.result.run for told in people.callers.told.values() for each in told}
+    for run in (*calls, *(job.run for job in people.jobs.values())):
         lines = (f"{fact.at.timestamp()} {fact.seq} {fact.kind} {fact.data}\n" for fact in run.facts())
         (folder / f"{run.id}.facts").write_text("".join(lines))
