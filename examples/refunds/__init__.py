@@ -1,0 +1,1 @@
+"""A small refund service. See README.md."""

@@ -1,0 +1,66 @@
+import pytest
+from sqlalchemy import select
+
+from onceward import Onceward
+from onceward.testing import Harness, crash_test
+
+from .bank import Bank
+from .lost_parcel import build_workflow
+from .shop import notes, open_shop
+
+
+class Service:
+    """The workflow on a harness, with a shop and a bank of its own."""
+
+    def __init__(self, harness: Harness) -> None:
+        self.shop, self.bank = open_shop(harness.home / "shop.db"), Bank(harness.home / "bank.db")
+        self.app = harness.deploy(Onceward([build_workflow(self.shop, self.bank)], roles={"finance": ["ana"]}))
+
+    @property
+    def paid(self) -> list[int]:
+        return [transfer.cents for transfer in self.bank.transfers()]
+
+    @property
+    def notes(self) -> list[str]:
+        with self.shop.connect() as connection:
+            return list(connection.scalars(select(notes.c.text)))
+
+
+def test_a_small_refund_is_paid_at_once_and_stands_after_three_days(harness: Harness) -> None:
+    service = Service(harness)
+    run = service.app.start("lost_parcel", "A-1").wait()
+    assert (run.waiting_for, service.paid) == (["signal"], [40_00])
+
+    harness.advance("3d")
+    assert (run.output, service.paid) == ("refunded", [40_00])
+
+
+def test_a_large_refund_that_finance_denies_is_not_paid(harness: Harness) -> None:
+    service = Service(harness)
+    run = harness.finish(service.app.start("lost_parcel", "A-2"), approve=False)
+    assert (run.output, service.paid, service.notes) == ("declined", [], ["The refund was not approved."])
+
+
+def test_a_reply_that_comes_before_the_approval_is_kept_and_withdraws_nothing(harness: Harness) -> None:
+    service = Service(harness)
+    run = service.app.start("lost_parcel", "A-2").wait()
+    (request,) = run.approvals()
+    run.send("reply", {"parcel_arrived": False})
+    request.approve(actor="ana")
+    assert (run.wait().output, service.paid) == ("refunded", [900_00])
+
+
+def test_an_unknown_order_fails_with_the_reason(harness: Harness) -> None:
+    run = Service(harness).app.start("lost_parcel", "Z-9").wait()
+    assert (run.status, run.reason) == ("failed", "find_order: There is no order Z-9.")
+
+
+@pytest.mark.slow
+def test_the_refund_its_reversal_and_each_note_happen_once_though_a_worker_dies_or_freezes() -> None:
+    def scenario(harness: Harness) -> None:
+        service = Service(harness)
+        run = harness.finish(service.app.start("lost_parcel", "A-2"))
+        run.send("reply", {"parcel_arrived": True})
+        assert (run.wait().output, service.paid, len(service.notes)) == ("reversed", [900_00, -900_00], 2)
+
+    crash_test(scenario, only="send")  # Without `only`, at every commit and event too.

@@ -1,0 +1,59 @@
+"""The refund service as its README runs it: a real server, signed webhooks and the command line."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from examples.refunds.bank import Bank, Transfer
+from tests.support.loopback import eventually, free_port
+from tests.support.processes import ROOT
+from tests.support.scale import PATIENCE
+
+pytestmark = pytest.mark.slow
+
+ONCEWARD = [sys.executable, "-m", "onceward"]
+
+
+@contextmanager
+def server(port):
+    """It ends by SIGKILL."""
+    log = Path("dev.log")
+    with (
+        log.open("w") as out,
+        subprocess.Popen([*ONCEWARD, "dev", f"--port={port}"], stdout=out, stderr=out) as process,
+    ):
+        try:
+            eventually(lambda: "Serving" in log.read_text(), PATIENCE)
+            yield
+        finally:
+            process.kill()
+
+
+def output_of(*command):
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def post(event_id, **event):
+    return output_of("sh", ROOT / "examples/refunds/helpdesk.sh", event_id, json.dumps(event))["actions"][0]["action"]
+
+
+def test_a_refund_is_approved_paid_and_reversed_across_a_kill():
+    port = free_port()
+    os.environ.update(PYTHONPATH=str(ROOT), ONCEWARD_APP="examples.refunds.app:app")
+    os.environ.update(
+        ONCEWARD_PUBLIC_URL=f"http://127.0.0.1:{port}", ONCEWARD_WEBHOOK_HELPDESK_SECRET="whsec_" + "Ab0/" * 8
+    )
+    with server(port):
+        assert [post("1", type="parcel.lost", order="A-2") for _ in range(2)] == ["started", "exists"]
+        (request,) = eventually(lambda: output_of(*ONCEWARD, "approvals", "--json"), PATIENCE)
+        output_of(*ONCEWARD, "approve", request["id"], "--as=ana", "--json")
+        eventually((bank := Bank(Path(".onceward/refunds/bank.db"))).transfers, PATIENCE)
+    with server(port):
+        assert post("2", type="customer.replied", order="A-2", parcel_arrived=True) == "signalled"
+        assert output_of(*ONCEWARD, "run", "lost_parcel", "--key=A-2", "--json")["output"] == "reversed"
+    assert bank.transfers() == [Transfer("Jon", 900_00), Transfer("Jon", -900_00)]
