@@ -1,10 +1,11 @@
 """`/mcp`. Each request gets a server and an event loop of its own, so it works under any WSGI server and on Lambda."""
 
 import asyncio
+import re
 from collections.abc import Callable
 
 import flask
-from werkzeug.exceptions import MethodNotAllowed, NotFound, Unauthorized, UnsupportedMediaType
+from werkzeug.exceptions import Forbidden, MethodNotAllowed, NotFound, Unauthorized, UnsupportedMediaType
 
 from onceward.app.application import Application
 from onceward.app.keyless import KeylessCaller
@@ -14,6 +15,7 @@ from onceward.definitions.approval import Principal
 from onceward.http import MAX_BODY, problem, read_body
 
 _SECONDS = 20  # API Gateway gives up after 29.
+_LOOPBACK = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
 
 
 def build_blueprint(app: Application, identify: Callable[[flask.Request], Principal | None]) -> flask.Blueprint:
@@ -37,6 +39,10 @@ def _caller(app: Application, principal: Principal | None) -> KeylessCaller:
     if principal is None:
         raise Unauthorized("Send `Authorization: Bearer TOKEN`. `onceward tokens create --scope start` makes a token.")
     principal.require("start")
+    # Not compared with Host, which a page also chooses once it has pointed its own name at this machine.
+    origin, own = flask.request.headers.get("Origin"), app._services.settings.public_url
+    if origin and not _LOOPBACK.fullmatch(origin) and not f"{own}/".startswith(f"{origin}/"):
+        raise Forbidden("A page may call this only from the site that ONCEWARD_PUBLIC_URL names.")
     if flask.request.method != "POST":
         raise MethodNotAllowed(["POST"], "This server keeps no session, and opens no stream.")
     # The host's `authenticate` may go by a cookie. Another site can have a browser send that, but not with this type.

@@ -59,6 +59,15 @@ def test_a_request_needs_a_token_that_may_start_and_a_body_of_json(laptop, app):
     assert [post(good, json=PING), post(good, "GET"), post(good, content=b"{", headers=kind)] == [200, 405, 400]
 
 
+def test_a_page_of_another_site_is_refused(laptop, app):
+    def post(origin):
+        headers = ACCEPT | {"Authorization": f"Bearer {token(app)}", "Origin": origin}
+        return httpx.post(f"{laptop.url}/mcp", headers=headers, json=PING).status_code
+
+    origins = ["https://ops.example", laptop.url, "https://ops.exam", "http://localhost.example", "null"]
+    assert [post(each) for each in origins] == [200, 200, 403, 403, 403]
+
+
 def test_the_hosts_own_sign_in_counts_but_not_for_what_a_form_can_send(laptop, bank):
     laptop.deploy(tools=[bank.tool()], authenticate=lambda request: Principal("bo"))
     as_text = httpx.post(f"{laptop.url}/mcp", headers=ACCEPT | {"Content-Type": "text/plain"}, content=json.dumps(PING))
