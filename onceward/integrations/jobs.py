@@ -205,6 +205,11 @@ class Jobs(Generic[C]):
             for fact in (entry.fact for entry in self._app._ledger.journal.entries(row))
         )
 
+    def _edit(self, row: RunRow) -> str | None:
+        facts = (entry.fact for entry in self._app._ledger.journal.entries(row))
+        edits = [each.args for each in facts if isinstance(each, f.ApprovalAnswered) and each.args is not None]
+        return f"The arguments as edited: {as_text(edits[-1])}" if edits else None
+
     def _answer(self, call: _Call, run: Run) -> Answer:
         row = run.snapshot().row  # Before the result, which can only be newer.
         result = self._calls.result(run)
@@ -217,7 +222,7 @@ class Jobs(Generic[C]):
             again = "A new call would try again." if result.status == "failed" else None
             why = [f"Not done ({result.status}).", result.note, result.error, again]
             return Answer(" ".join(filter(None, why)), failed=True, mark=mark)
-        note = " ".join(filter(None, [result.note, _made_earlier(call)]))
+        note = " ".join(filter(None, [result.note, self._edit(row), _made_earlier(call)]))
         content = {"result": result.json, "note": note} if note else "Done." if result.json is None else result.json
         return Answer(content, mark=call.occurrence[:_MARK_LENGTH] if call.writes else mark)
 

@@ -85,6 +85,14 @@ def test_a_denial_reaches_the_model(laptop, clerk, model, bank):
     assert "Too much." in model.told[0]
 
 
+def test_an_approvers_edit_reaches_the_model(laptop, clerk, model, bank):
+    model.turns = [PAY]
+    run = laptop.start(clerk(bank.tool(approval=Approval("finance")))).wait()
+    run.approvals()[0].approve(actor="ana", args={"cents": 4321})
+    assert run.wait().status == "completed"
+    assert "4321" in model.told[0]
+
+
 def test_our_keyed_tool_is_sent_again_under_its_key(laptop, clerk, model, bank):
     bank.after, model.turns = [ConnectionError()], [PAY]
     assert laptop.start(clerk(bank.tool(effect=Keyed()))).wait().status == "completed"

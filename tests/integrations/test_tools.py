@@ -126,6 +126,15 @@ def test_a_wait_for_approval_is_a_pause_that_resumes_with_the_result(agent, lapt
     assert (len(bank.payments), len(model.requests)) == (1, 2)
 
 
+def test_the_model_is_told_the_arguments_as_an_approver_edited_them(agent, laptop, model, bank):
+    app = laptop.deploy(tools=[bank.tool(approval=Approval("finance"))])
+    model.turns = [PAY]
+    agent.start()
+    app.approvals()[0].approve(actor="ana", args={"cents": 4321})
+    assert (agent.resume(), bank.payments) == ([], [("A", 4321)])
+    assert "4321" in model.told[0]
+
+
 def test_the_frameworks_own_approval_approves_nothing(agent, laptop, model, bank):
     app = laptop.deploy(tools=[bank.tool(approval=Approval("finance"))])
     model.turns = [PAY]
@@ -184,11 +193,12 @@ def test_pay_reverse_pay_over_three_messages_asks_a_person_too(agent, laptop, mo
     assert [each["status"] for each in agent.say()] == ["waiting"]
 
 
-def test_a_write_asked_for_twice_in_a_row_is_sent_once(agent, laptop, model, bank):
+def test_a_write_asked_for_twice_in_a_row_is_sent_once_and_the_model_is_told(agent, laptop, model, bank):
     laptop.deploy(tools=[bank.tool()])
     model.turns = [PAY, PAY]
-    agent.start()
-    assert (len(bank.payments), len(laptop.app.runs())) == (1, 2)
+    assert agent.start() == []
+    assert len(bank.payments) == 1
+    assert "not sent again" in model.told[1]
 
 
 def test_a_repeatable_write_is_sent_as_often_as_asked_however_a_retry_groups_it(agent, laptop, model, bank):

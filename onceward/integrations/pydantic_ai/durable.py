@@ -24,7 +24,7 @@ from onceward.base.serialization import as_text
 from onceward.definitions.effects import ToolError
 from onceward.definitions.tool import AnyTool, Tool
 from onceward.definitions.workflow import Flow, Workflow, _Options
-from onceward.integrations.pydantic_ai.hops import AgentRun, Backend, Hops, current_run, failure_of, value_of
+from onceward.integrations.pydantic_ai.hops import AgentRun, Backend, Hops, current_run, failure_of
 from onceward.integrations.pydantic_ai.tools import described
 from onceward.workflows.loop import SameThread
 
@@ -80,7 +80,9 @@ class _OwnTools(AbstractToolset[Any]):
     ) -> Any:
         if (result := await self._flow.attempt(name, **tool_args)).status != "done":
             raise ToolFailed(failure_of(result))
-        return value_of(result)
+        if result.note:  # Such as that an approver edited the call.
+            return {"result": result.load(), "note": result.note, "arguments": result.args}
+        return result.load()
 
 
 def as_workflow(

@@ -210,10 +210,6 @@ def failure_of(result: Result) -> str:
     return UNKNOWN if result.status == "unknown" else " ".join(filter(None, [result.note, result.error or result.text]))
 
 
-def value_of(result: Result) -> Any:
-    return {"result": result.load(), "note": result.note} if result.note else result.load()
-
-
 def _as_sent(params: ToolsetCallToolParams | DynamicToolsetCallToolParams) -> tuple[str, Any]:
     """Two toolsets may share a name under their prefixes, and validated arguments may hold a generated default."""
     for message in reversed(params.ctx.messages):
@@ -242,8 +238,8 @@ def _restored(result: Result) -> Any:
     if isinstance(value := result.load(), dict) and _WHOLE in value:
         if not result.repeated:
             return value[_WHOLE]
-        return {"kind": "tool_return", "result": {"result": value[_WHOLE].get("result"), "note": result.note}}
-    return {"kind": "tool_return", "result": value_of(result)}
+        value = value[_WHOLE].get("result")
+    return {"kind": "tool_return", "result": {"result": value, "note": result.note} if result.note else value}
 
 
 def _may_pass(error: Exception) -> bool:
