@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import typing
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
 from uuid import UUID
@@ -51,17 +51,8 @@ class Voided(CallError):
     """A person sent the run a message before it was dispatched. `flow.messages()` has the message."""
 
 
-class Cancelled(asyncio.CancelledError):
-    """The run was cancelled, or passed its deadline. Only the code that handles this, or a `finally`, may still call.
-
-    As with asyncio's own, `except Exception` does not catch it.
-    """
-
-    def __init__(self, status: str, reason: str | None) -> None:
-        super().__init__(f"The run is {status.replace('_', ' ')}. {reason or ''}".strip())
-        self.status = status
-        self.reason = reason
-
+Cancelled = asyncio.CancelledError
+"""A run's cancel or deadline cancels its function as asyncio does a task, with a message that says which."""
 
 _ERRORS = {"failed": Failed, "denied": Denied, "expired": Expired, "not_run": Voided}
 
@@ -134,7 +125,8 @@ class Flow:
         _value_of(await self._execution.undo())
 
     async def sleep(self, duration: Duration) -> None:
-        await self.call(wait_for_time, seconds(duration, "flow.sleep's duration"))
+        is_past = isinstance(duration, timedelta) and duration < timedelta(0)  # As `due - flow.now()` may be.
+        await self.call(wait_for_time, 0 if is_past else seconds(duration, "flow.sleep's duration"))
 
     async def ask(self, question: str) -> Any:
         """Wait for a person's answer."""

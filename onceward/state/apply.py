@@ -205,12 +205,13 @@ def _voided(call: Call, why: str) -> Call:
 
 
 def _advanced(state: State, fact: f.WorkflowAdvanced) -> State:
-    calls = {
-        number: _voided(call, WITHDRAWN) if number in fact.withdrawn and not call.undo else call
-        for number, call in state.calls.items()
-    }
+    state = with_calls(state, fact)
     return replace(
-        with_calls(replace(state, calls=calls), fact),
+        state,
+        calls={
+            number: _voided(call, WITHDRAWN) if number in fact.withdrawn and not call.undo else call
+            for number, call in state.calls.items()
+        },
         driver="workflow",
         workflow=None if fact.finished else "waiting",
         reply_seq=state.seq,

@@ -279,7 +279,7 @@ class WorkflowAdvanced(CallRequested, kind="workflow.advanced"):
 
     sampled: tuple[Sampled, ...] = ()
     withdrawn: tuple[int, ...] = ()
-    """Open calls that it no longer waits for."""
+    """Calls that it no longer waits for. One that it gave up on at once is in `calls` too, for a replay to find."""
     finished: bool = False
     output: Content | None = None
     note: str | None = None

@@ -8,6 +8,7 @@ import contextvars
 import heapq
 import itertools
 import secrets
+import threading
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from onceward.agents.runtime import AgentHop, AgentRuntime
 from onceward.base.errors import ConfigurationError, InvalidInputError, LedgerError, choices
 from onceward.base.redaction import redact
 from onceward.base.serialization import as_json, clip, round_trip
+from onceward.base.units import seconds
 from onceward.definitions.effects import ToolError
 from onceward.definitions.messages import Message, Result
 from onceward.definitions.pending import wait_for_time
@@ -27,12 +29,13 @@ from onceward.ledger.rows import RunRow, call_id
 from onceward.state import facts as f
 from onceward.state.conversation import preview
 from onceward.state.run import State
-from onceward.state.undo import UNDO
+from onceward.state.undo import STOPS, UNDO
 from onceward.telemetry.errors import describe_error
-from onceward.workflows.loop import WorkflowLoop, is_cleaning_up
+from onceward.workflows.loop import Future, WorkflowLoop
 from onceward.workflows.record import Record, Recorded, sort_of
 
 MAX_CALLS = 100_000
+_MOST_REFUSALS = 1000
 
 
 class CannotGoOn(Exception):
@@ -44,7 +47,7 @@ class _Request:
     """A call that the code waits for."""
 
     asked: f.Asked
-    future: "asyncio.Future[Result]"
+    future: Future
     call: Recorded | None
     said: list[str]
     """By `flow.say`, since the call before."""
@@ -53,7 +56,6 @@ class _Request:
 class Execution:
     def __init__(self, runtime: AgentRuntime, workflow: Workflow[..., Any], run: RunRow) -> None:
         self.workflow = workflow
-        self.is_told_of_stop = False
         self._runtime, self._ledger, self._run = runtime, runtime.ledger, run
         self._record = Record(self._canonical, self._is_same_call)
         self._loop = WorkflowLoop(self._start_timer)  # type: ignore[abstract]
@@ -72,6 +74,11 @@ class Execution:
         self._after = self._messages_read = 0
         self._now = 0.0
         self._is_ending = self._is_closed = False
+        self._refusals = 0
+
+    @property
+    def is_told_of_stop(self) -> bool:
+        return self._loop.is_stopped
 
     # What the workflow's code calls, through its `Flow`.
 
@@ -86,10 +93,14 @@ class Execution:
         if self._is_closed or asyncio._get_running_loop() is not self._loop:
             raise GeneratorExit  # This copy is being discarded, which runs the code's `finally` blocks.
         asked = ask()
-        if self.is_told_of_stop and not (is_cleaning_up() and sort_of(asked) in ("read", "write")):
-            raise self._cancellation()
+        may_go_on = self._loop.is_cleaning_up() and sort_of(asked) != "answer"
+        if self.is_told_of_stop and not may_go_on:
+            self._refusals += 1
+            if self._refusals > _MOST_REFUSALS:  # It swallows them in a loop, so it is left waiting for good.
+                return self._loop.create_future()
+            raise Cancelled(self._why_stopped)
         request, self._said = _Request(asked, self._loop.create_future(), None, self._said), []
-        request.future.add_done_callback(lambda _: self._forget(request))
+        request.future.on_cancel = partial(self._give_up, request)
         self._waiting[request] = None
         if call := self._record.match(asked):
             self._attach(request, call)
@@ -124,33 +135,32 @@ class Execution:
                 if getattr(entry.fact, "nonce", None) != self._unconfirmed.nonce:
                     return False
                 self._unconfirmed = None
-            elif isinstance(entry.fact, f.WorkflowAdvanced) and self._main:
-                return False  # Another process has gone further.
+            elif isinstance(entry.fact, f.WorkflowAdvanced) and self._new:
+                return False  # Another process has gone further, and may have made the calls that were held back.
             elif (call := self._record.add(entry.seq, entry.fact)) and call in self._by_call:
                 self._attach(self._by_call.pop(call), call)
         return self._seq == run.seq and not self._unconfirmed
 
-    def advance(self, hop: AgentHop) -> list[f.Fact]:
+    def advance(self, hop: AgentHop, abandoned: threading.Event) -> list[f.Fact]:
         """Run the code until it must wait. Returns nothing if that has changed nothing."""
-        self._now = round(hop.now, 3)
+        self._now, self._loop.abandoned = round(hop.now, 3), abandoned
         self._main = self._main or self._start(hop)
         self._loop.run_until_idle()
-        while self._answer_next() or self._tell_of_stop() or self._end_other_tasks(self._main):
+        while self._answer_next() or self._tell_of_stop(self._main) or self._end_other_tasks(self._main):
             self._loop.run_until_idle()
-        error = None if not self._main.done() or self._main.cancelled() else self._main.exception()
+        error = None if not self._main.done() or self._main.cancelled() else _cause(self._main.exception())
         if isinstance(error, LedgerError):
             raise error
         if self._waiting:
             return self._step(hop.state)
-        if not self._main.done():
+        if not (self._main.done() or self.is_told_of_stop):
             raise CannotGoOn("The workflow waits for something that no flow.call, timer or signal will bring.")
-        is_expected = isinstance(error, CallError | ToolError)
-        if error and not is_expected:
+        if error and not isinstance(error, CallError | ToolError):
             raise CannotGoOn(f"The workflow raised {describe_error(error)}.")
         if self._record.unmatched_writes and self._record.reopenings and not error:
             self._record.reopenings -= 1  # The plan that began this run went round again, so the code does.
             self._main, self._is_ending = None, False
-            return self.advance(hop)
+            return self.advance(hop, abandoned)
         if self._record.unmatched_writes:
             raise self._difference(f"fails with {describe_error(error)}" if error else "ends")
         return self._step(hop.state) if self._record.open else self._finish(hop.state, self._main, error)
@@ -167,9 +177,7 @@ class Execution:
 
     def close(self) -> None:
         self._is_closed = True
-        for task in list(self._loop.tasks):
-            task.cancel()
-        self._loop.run_until_idle()
+        self._loop.cancel_tasks()
 
     def _start(self, hop: AgentHop) -> "asyncio.Task[Any]":
         started: f.RunStarted = hop.fact(1)
@@ -183,8 +191,8 @@ class Execution:
             raise CannotGoOn(str(error)) from None
         return self._loop.create_task(self.workflow.function(flow, *given), context=contextvars.copy_context())
 
-    def _start_timer(self, seconds: float) -> "asyncio.Future[Result]":
-        return self.request(wait_for_time.name, {"duration": seconds})
+    def _start_timer(self, delay: float) -> "asyncio.Future[Result]":
+        return self.request(wait_for_time.name, {"duration": seconds(delay, "A sleep or timeout")})
 
     def _asked(self, name: str, args: dict[str, Any]) -> f.Asked:
         workflow, runtime = self.workflow, self._runtime
@@ -215,14 +223,16 @@ class Execution:
         request.call = call
         if call.result is None:
             self._by_call[call] = request
-        elif not call.caught:
+        else:
             heapq.heappush(self._answerable, (call.settled_at, next(self._order), request))
 
-    def _forget(self, request: _Request) -> None:
+    def _give_up(self, request: _Request) -> None:
+        """One that is still new is recorded all the same, or in a replay it would take a later call's record."""
         del self._waiting[request]
-        self._new.pop(request, None)
-        if request.call and self._by_call.pop(request.call, None):
-            self._abandoned.append(request.call)
+        if (call := request.call) and self._by_call.pop(call, None):
+            self._abandoned.append(call)
+        elif call and call.sort == "answer" and call.result and call.result.status == "done":
+            self._record.give_back(call)
 
     def _answer_next(self) -> bool:
         if not self._answerable:
@@ -231,7 +241,8 @@ class Execution:
         call = request.call
         assert call
         assert call.result
-        if not request.future.done():
+        if not (request.future.done() or call.caught):
+            del self._waiting[request]
             self._after = request.asked.after if call.sort == "read" else call.asked.call
             request.future.set_result(self._result(call, call.result))
         return True
@@ -250,36 +261,40 @@ class Execution:
             load=partial(self._load, content),
         )
 
-    def _tell_of_stop(self) -> bool:
+    def _tell_of_stop(self, main: "asyncio.Task[Any]") -> bool:
         """Once the code has come as far as it had when the run was stopped."""
-        if self.is_told_of_stop or self._record.stop is None or not self._waiting:
+        if self.is_told_of_stop or self._record.stop is None or (main.done() and not self._waiting):
             return False
         if any(not call.asked.cleanup for call in self._record.unmatched_writes.values()):
-            if any(sort_of(request.asked) == "read" for request in self._new):
+            if any(sort_of(request.asked) == "read" and request in self._waiting for request in self._new):
                 return False
             raise self._difference("does something else")
-        self.is_told_of_stop = True
-        for request in self._waiting:
-            request.future.set_exception(self._cancellation())
+        self._loop.is_stopped, waiting = True, list(self._waiting)
+        self._loop.cancel_tasks(self._why_stopped)
+        for request in waiting:  # Such as those of a task that was already cleaning up after a cancel of its own.
+            request.future.cancel(self._why_stopped)
         return True
 
-    def _cancellation(self) -> Cancelled:
-        assert self._record.stop
-        return Cancelled(self._record.stop.status, self._record.stop.reason)
+    @property
+    def _why_stopped(self) -> str:
+        stop = self._record.stop
+        assert stop
+        return f"The run {STOPS[stop.status]}. {stop.reason or ''}".strip()
 
     def _end_other_tasks(self, main: "asyncio.Task[Any]") -> bool:
         """What the function has left behind. After a stop, those are cleaning up already."""
-        if self._is_ending or self.is_told_of_stop or not main.done():
+        if not main.done():
             return False
-        self._is_ending = True
-        for task in list(self._loop.tasks):
-            task.cancel()
-        return True
+        if not (self._is_ending or self.is_told_of_stop):
+            self._is_ending = True
+            self._loop.cancel_tasks()
+            return True
+        return not self._loop.tasks and any(request.future.cancel() for request in list(self._waiting))
 
     def _step(self, state: State) -> list[f.Fact]:
         requests = list(self._new)
         is_reading = any(sort_of(request.asked) == "read" for request in self._waiting)
-        if self._record.unmatched_writes and (writes := [x for x in requests if sort_of(x.asked) == "write"]):
+        if self._record.unmatched_writes and (writes := [x for x in requests if _is_wanted_write(x)]):
             if not is_reading:
                 raise self._difference(f"asks for {_line(writes[0].asked)}")
             requests = [each for each in requests if each not in writes]  # Those reads may yet lead to the others.
@@ -289,12 +304,15 @@ class Execution:
             )
         calls = [x.asked.model_copy(update={"call": n}) for n, x in enumerate(requests, state.calls_made + 1)]
         withdrawn = tuple(call.asked.call for call in self._unwanted(is_reading) if not call.withdrawn)
+        withdrawn += tuple(asked.call for x, asked in zip(requests, calls, strict=True) if x.future.cancelled())
         if not (calls or withdrawn or self._sampled or state.workflow != "waiting"):
             return []
-        self._record.withdraw(withdrawn)
         for request, asked in zip(requests, calls, strict=True):
             del self._new[request]
-            self._attach(request, self._record.enter(asked))
+            call = self._record.enter(asked)
+            if not request.future.cancelled():
+                self._attach(request, call)
+        self._record.end_step(withdrawn)
         note = " ".join(text for request in requests for text in request.said) or None
         return [self._advanced(calls=tuple(calls), withdrawn=withdrawn, note=note)]
 
@@ -332,6 +350,17 @@ class Execution:
 
     def _load(self, content: f.Content) -> Any:
         return self._ledger.load(self._run.tenant, content)
+
+
+def _is_wanted_write(request: _Request) -> bool:
+    return sort_of(request.asked) == "write" and not request.future.cancelled()
+
+
+def _cause(error: BaseException | None) -> BaseException | None:
+    """Of a `TaskGroup`'s errors, a bug if there is one, and otherwise the first."""
+    while isinstance(error, BaseExceptionGroup):
+        error = (error.split((CallError, ToolError))[1] or error).exceptions[0]
+    return error
 
 
 def _line(asked: f.Asked) -> str:

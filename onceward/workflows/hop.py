@@ -40,7 +40,8 @@ class Workflows:
         # Taken out while in use: a stale worker in this process must not share it.
         with self._lock:
             kept = self._kept.pop(hop.row.id, None)
-        task = Task.of(partial(_run, hop, workflow, kept, writes), _TIMEOUT, threading.Event())
+        abandoned = threading.Event()
+        task = Task.of(partial(_run, hop, workflow, kept, writes, abandoned), _TIMEOUT, abandoned)
         if not await hop.wait_for(task) and task.abandon():
             if hop.cancelled_or_fenced():
                 return []
@@ -62,7 +63,11 @@ class Workflows:
 
 
 def _run(
-    hop: AgentHop, workflow: Workflow[..., Any], execution: Execution | None, writes: Sequence[Call]
+    hop: AgentHop,
+    workflow: Workflow[..., Any],
+    execution: Execution | None,
+    writes: Sequence[Call],
+    abandoned: threading.Event,
 ) -> tuple[Execution | None, list[f.Fact]]:
     if execution and not execution.catch_up(hop.row):
         execution.close()
@@ -70,7 +75,7 @@ def _run(
     if execution is None:
         (execution := Execution(hop.runtime, workflow, hop.row)).catch_up(hop.row)
     try:
-        facts = execution.advance(hop)
+        facts = execution.advance(hop, abandoned)
         facts = facts or [fact for call in writes for fact in execution.check_write(call.number, hop.state)]
         if not any(isinstance(fact, f.WorkflowAdvanced) and fact.finished for fact in facts):
             return execution, facts

@@ -4,7 +4,10 @@
 
 import asyncio
 import contextvars
+import itertools
 import sys
+import threading
+import traceback
 from collections import deque
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Executor
@@ -15,12 +18,29 @@ from onceward.base.errors import ConfigurationError
 _cleaning_up = contextvars.ContextVar("cleaning_up", default=False)
 
 
-def is_cleaning_up() -> bool:
-    """The calling code is handling a cancellation, in an `except` or a `finally`, or was started by code that is."""
-    error = sys.exception()
-    while error and not isinstance(error, asyncio.CancelledError):
-        error = error.__context__
-    return error is not None or _cleaning_up.get()
+class _InOrder:
+    """Hashed by its number and not its address, so that the sets of `asyncio.wait` have one order in every process."""
+
+    def __init__(self, number: int, *args: Any, **options: Any) -> None:
+        self._number = number
+        super().__init__(*args, **options)
+
+    def __hash__(self) -> int:
+        return self._number
+
+
+class _Task(_InOrder, asyncio.Task[Any]):
+    pass
+
+
+class Future(_InOrder, asyncio.Future[Any]):
+    on_cancel: Callable[[], None] | None = None
+    """Called at once, before the code that cancelled it can ask for anything else."""
+
+    def cancel(self, msg: Any = None) -> bool:
+        if (cancelled := super().cancel(msg)) and self.on_cancel:
+            self.on_cancel()
+        return cancelled
 
 
 class SameThread(Executor):
@@ -38,12 +58,33 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         self._timers: dict[int, asyncio.Future[Any]] = {}
         self._time = 0.0
         self._running = False
+        self._numbers = itertools.count()
+        self.is_stopped = False
+        self.abandoned = threading.Event()
+        """Set when nobody waits for the code any more, so that code which never waits gives up its thread."""
+
+    def is_cleaning_up(self) -> bool:
+        """The calling code is handling the run's stop, in an `except` or a `finally`, or was started by such code."""
+        found, error = False, sys.exception()
+        while error:
+            if isinstance(error, asyncio.CancelledError):
+                # One that was being handled before the stop, as every timeout's is, is not the stop's.
+                found |= vars(error).setdefault("_is_of_stop", self.is_stopped)
+            error = error.__context__
+        return found or _cleaning_up.get()
+
+    def cancel_tasks(self, why: str | None = None) -> None:
+        """Each once. Parents come first and cancel their children, whose clean-up a second cancel would cut short."""
+        for task in list(self.tasks):
+            if not task.cancelling():
+                task.cancel(why)
+                self.run_until_idle()
 
     def run_until_idle(self) -> None:
         self._running = True
         asyncio._set_running_loop(self)
         try:
-            while self._ready:
+            while self._ready and not self.abandoned.is_set():
                 if not (handle := self._ready.popleft()).cancelled():
                     handle._run()
         finally:
@@ -64,13 +105,11 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
     ) -> asyncio.TimerHandle:
         def fire(timer: asyncio.Future[Any]) -> None:
             del self._timers[id(handle)]
-            if not timer.cancelled() and timer.exception() is None:
+            if not timer.cancelled() and timer.result().status == "done":
                 self._time = max(self._time, when)
                 self._ready.append(handle)
-            elif not handle.cancelled():  # The run was stopped, and nothing else would wake whoever set it.
-                task.cancel() if task else handle.cancel()
 
-        handle, task = asyncio.TimerHandle(when, callback, args, self, context), asyncio.current_task(self)
+        handle = asyncio.TimerHandle(when, callback, args, self, context)
         timer = self._timers[id(handle)] = self._start_timer(round(max(when - self._time, 0), 6))
         timer.add_done_callback(fire)
         return handle
@@ -83,14 +122,20 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         """It moves only when a timer fires."""
         return self._time
 
-    def create_future(self) -> asyncio.Future[Any]:
-        return asyncio.Future(loop=self)
+    def create_future(self) -> Future:
+        return Future(next(self._numbers), loop=self)
 
     def create_task(self, coro: Coroutine[Any, Any, Any], **options: Any) -> asyncio.Task[Any]:
+        if _is_from_as_completed():
+            coro.close()
+            raise ConfigurationError(
+                "asyncio.as_completed starts coroutines in no fixed order, which a replay could not repeat. "
+                "Give it tasks: [asyncio.create_task(each) for each in ...]."
+            )
         context = options.pop("context", None) or contextvars.copy_context()
-        if is_cleaning_up():
+        if self.is_cleaning_up():
             (context := context.copy()).run(_cleaning_up.set, True)
-        task = asyncio.Task(coro, loop=self, context=context, name=options.get("name"))
+        task = _Task(next(self._numbers), coro, loop=self, context=context, name=options.get("name"))
         self.tasks[task] = None
         task.add_done_callback(self.tasks.pop)
         return task
@@ -124,3 +169,9 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
 
     call_soon_threadsafe = getaddrinfo = create_connection = create_unix_connection = _refuse
     sock_connect = add_reader = add_writer = subprocess_exec = subprocess_shell = _refuse
+
+
+def _is_from_as_completed() -> bool:
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(2)))
+    callers = itertools.takewhile(lambda frame: frame.f_globals["__name__"] == "asyncio.tasks", frames)
+    return any("completed" in frame.f_code.co_qualname.lower() for frame in callers)

@@ -37,7 +37,7 @@ class Recorded:
     result: f.CallSettled | None = None
     settled_at: int = 0
     caught: bool = False
-    """It was open when the run was stopped."""
+    """The run was stopped before the code had acted on its result, so the code hears of the stop instead."""
     withdrawn: bool = False
     lent: bool = False
 
@@ -53,6 +53,7 @@ class Record:
         """How often a message had the run go on after a plan's or a model's last reply."""
         self._canonical, self._is_same_call = canonical, is_same_call
         self._caught: list[Recorded] = []
+        self._not_acted_on: list[Recorded] = []
         self._is_answered = self._has_ended = False
         self._unmatched: defaultdict[str, OrderedDict[int, Recorded]] = defaultdict(OrderedDict)
         self._sampled: defaultdict[tuple[str, int], deque[Any]] = defaultdict(deque)
@@ -63,11 +64,11 @@ class Record:
         match fact:
             case f.ModelReplied():  # The run began when a plan or a model drove this agent.
                 self.reopenings += self._is_answered and bool(fact.calls)
-                self._is_answered = not fact.calls
+                self._is_answered, self._not_acted_on = not fact.calls, []
                 self._unmatch(self.enter(x.model_copy(update={"after": self._last_write_or_wait})) for x in fact.calls)
             case f.WorkflowAdvanced():
                 self._unmatch(map(self.enter, fact.calls))
-                self.withdraw(fact.withdrawn)
+                self.end_step(fact.withdrawn)
                 for each in fact.sampled:
                     self._sampled[each.kind, each.after].append(each.value)
             case f.ApprovalRequested() | f.ApprovalAnswered() | f.IntentRecorded() if fact.call in self.open:
@@ -79,12 +80,13 @@ class Record:
             case f.RunEnded():
                 self._has_ended = True
             case f.StopRequested() if self.stop is None:
-                self.stop, self._caught = fact, list(self.open.values())
+                self.stop, self._caught = fact, [*self._not_acted_on, *self.open.values()]
                 for call in self._caught:
                     call.caught = True
             case f.CallSettled() if fact.call in self.open:
                 call = self.open.pop(fact.call)
                 call.result, call.settled_at = fact, seq
+                self._not_acted_on.append(call)
                 if fact.status == "not_run":
                     self.unmatched_writes.pop(fact.call, None)
                 if call.sort != "read":
@@ -96,9 +98,16 @@ class Record:
         call = self.open[asked.call] = Recorded(asked, self._key(asked), sort_of(asked), asked.args)
         return call
 
-    def withdraw(self, numbers: Iterable[int]) -> None:
-        for number in numbers:
+    def end_step(self, withdrawn: Iterable[int]) -> None:
+        self._not_acted_on = []
+        for number in withdrawn:
             self.open[number].withdrawn = True
+
+    def give_back(self, answer: Recorded) -> None:
+        """A signal or an answer that came for a call which the code then gave up on goes to the next such call."""
+        calls = self._unmatched[answer.key]
+        calls[answer.asked.call] = answer
+        self._unmatched[answer.key] = OrderedDict(sorted(calls.items(), key=lambda each: each[0]))
 
     def match(self, asked: f.Asked) -> Recorded | None:
         """The recorded call that answers this one, if there is one."""

@@ -65,6 +65,7 @@ def test_added_removed_and_reordered_reads_do_no_harm(deploy, shop, new):
     assert shop.bank.payments == [("a", 1), ("b", 3), ("c", 4), ("z", 0)]
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(st.lists(st.lists(st.tuples(st.integers(0, 9), st.sampled_from("xy")), max_size=4), min_size=3, max_size=3))
 def test_no_series_of_deploys_that_change_only_reads_changes_a_write(versions):

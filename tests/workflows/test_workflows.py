@@ -212,7 +212,7 @@ def test_a_race_has_the_same_winner_in_a_replay(deploy, bank):
 
     @workflow(tools=[pay])
     async def race(flow):
-        for winner in asyncio.as_completed([flow.receive("a"), flow.receive("b")]):
+        for winner in asyncio.as_completed([asyncio.create_task(flow.receive(name)) for name in "ab"]):
             await flow.call(pay, f"{len(order)} {await winner}")
             order.append(1)
         await flow.receive("end")
@@ -238,7 +238,7 @@ def test_a_cancel_is_an_exception_after_which_only_the_clean_up_may_call(deploy,
         try:
             await flow.receive("go")
         except Cancelled as stop:
-            seen.append((stop.status, stop.reason))
+            seen.append(str(stop))
             await asyncio.gather(flow.call(pay, "release"), flow.call(pay, "tell"))
         await flow.call(pay, "carry on")
 
@@ -247,7 +247,7 @@ def test_a_cancel_is_an_exception_after_which_only_the_clean_up_may_call(deploy,
         (run := deploy(careful).run(run.id) if restarts else run).cancel(reason="Enough")
         assert run.wait().waiting_for == ["approval"]
     (run := deploy(careful).run(run.id) if restarts else run).approvals()[0].approve(actor="ana")
-    assert (run.wait().status, seen[0]) == ("cancelled", ("cancelled", "Enough"))
+    assert (run.wait().status, seen[0]) == ("cancelled", "The run was cancelled. Enough")
     assert [name for name, _ in bank.payments] == ["reserve", "tell", "release"]
 
 
@@ -285,7 +285,6 @@ def test_a_write_that_is_out_when_the_cancel_comes_gets_its_result(laptop, bank)
     async def busy(flow):
         try:
             await flow.call(pay, "a")
-            await flow.call(pay, "b")
         finally:
             await flow.call(pay, "release")
 
@@ -313,6 +312,8 @@ def test_a_cancel_ends_a_run_whose_code_is_broken(deploy):
         (lambda flow: asyncio.to_thread(print), "Put that in a tool"),
         (lambda flow: asyncio.Event().wait(), "waits for something that no flow.call"),
         (lambda flow: flow.call(find_order, "a"), "does not list"),
+        (lambda flow: next(iter(asyncio.as_completed([flow.sleep(1)]))), "Give it tasks"),
+        (lambda flow: asyncio.sleep(1e10), "not a duration of up to 100 years"),
         (lambda flow: flow.sleep("soon"), "flow.sleep's duration"),
     ],
 )
