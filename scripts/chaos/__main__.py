@@ -22,7 +22,7 @@ def main():
     parser.add_argument("--effects", type=_positive, default=10_000, help="at least so many")
     parser.add_argument("--minutes", type=_positive, default=30, help="stop dealing faults after this long")
     parser.add_argument("--without", choices=SABOTAGES, help="take a safeguard out of the workers")
-    parser.add_argument("--until-repeated", action="store_true", help="stop dealing faults at the first duplicate")
+    parser.add_argument("--until-repeated", action="store_true", help="stop at the first call that is booked twice")
     parser.add_argument("--json", action="store_true")
     options = vars(parser.parse_args())
     as_json, folder = options.pop("json"), Path(tempfile.mkdtemp(prefix="onceward-chaos-"))

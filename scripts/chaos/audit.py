@@ -18,7 +18,7 @@ class Audit:
         self.found["misreported"] += [warning.text for warning in verification.warnings]
         self.found["hanging"] += [str(job.run.describe()) for job in people.open.values()]
         self.found["hanging"] += map(str, people.callers.open)
-        self.found["repeated"] += map(str, repeats(fleet))
+        self.found["repeated"] += map(str, [*sent_twice(fleet), *_out_of_turn(fleet.bank.bookings)])
         by_run = defaultdict(list)
         for booking in fleet.bank.bookings:
             by_run[split_call_id(booking.call)[0]].append(booking)
@@ -108,14 +108,20 @@ class Audit:
             lost.append(f"{run.id} ended as {run.status}: {run.reason}")
 
 
-def repeats(fleet):
-    """The bookings of each invoice whose payments and reversals do not alternate, or that one call booked twice."""
+def sent_twice(fleet):
+    """The bookings of each call that was booked twice. Unlike a missed undo, only a fault can cause that."""
+    by_call = defaultdict(list)
+    for booking in list(fleet.bank.bookings):
+        by_call[booking.call].append(booking)
+    return [booked for booked in by_call.values() if len(booked) > 1]
+
+
+def _out_of_turn(bookings):
+    """The bookings of each invoice whose payments and reversals do not alternate."""
     return [
         booked
-        for booked in _by_invoice(list(fleet.bank.bookings)).values()
-        if len({each.call for each in booked}) < len(booked)
-        or any(list(accumulate(each.cents for each in booked))[1::2])
-        or any(each.cents < 0 for each in booked[::2])
+        for booked in _by_invoice(bookings).values()
+        if any(list(accumulate(each.cents for each in booked))[1::2]) or any(each.cents < 0 for each in booked[::2])
     ]
 
 

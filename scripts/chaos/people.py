@@ -1,6 +1,7 @@
 """Everyone outside: they start runs, answer, signal, steer and cancel, and note what they were told was accepted."""
 
 import json
+import re
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -165,7 +166,7 @@ class People:
                 if "no longer fits" in (reason := run.reason or ""):
                     self.jobs[run.id].divergences.add(reason)
                 run.retry(actor="ana")
-                self.chores["stuck runs retried"] += 1
+                self.chores[f"stuck runs retried: {re.sub(r'[0-9]+', 'N', reason):.70}"] += 1
             for call in {call.id: call for call in (*run.open_calls(), *run.unresolved)}.values():
                 if call.waiting_for == "reconnect":
                     self._fleet.issuer.connect(self._desk)

@@ -9,7 +9,7 @@ from random import Random
 from threading import Event
 
 from scripts.chaos.agents import TOOLS
-from scripts.chaos.audit import Audit, repeats
+from scripts.chaos.audit import Audit, sent_twice
 from scripts.chaos.faults import DECK, Faults
 from scripts.chaos.fleet import Fleet
 from scripts.chaos.people import People
@@ -23,7 +23,7 @@ def run_trial(folder, *, engine, seed, faults, effects, minutes, without, until_
     with ExitStack() as stack:
         fleet = Fleet(stack, folder, engine, without, Random(f"{seed} balancer"))
         dealer, people = Faults(fleet, Random(f"{seed} faults")), People(fleet, Random(f"{seed} people"))
-        over = Event()
+        over, repeated = Event(), []
 
         def attend():
             while not over.wait(0.4):
@@ -56,17 +56,17 @@ def run_trial(folder, *, engine, seed, faults, effects, minutes, without, until_
                         told_at = now
                         print(f"{dealer.struck.total()} faults, {len(fleet.bank.bookings)} effects", file=sys.stderr)
                     tick()
-                    if until_repeated and any(repeats(fleet)):
+                    if until_repeated and (repeated := sent_twice(fleet)):
                         break
                 people.starting = False
                 fleet.traps.clear()
-                give_up_at = time.monotonic() + _CALM
+                give_up_at = time.monotonic() + (0 if repeated else _CALM)
                 while (people.are_waiting or fleet.is_shaken()) and time.monotonic() < give_up_at:
                     tick()
             finally:
                 over.set()
-        audit = Audit(fleet, people)
-        if any(audit.found.values()):
+        found = {"repeated": list(map(str, repeated))} if repeated else Audit(fleet, people).found
+        if any(found.values()):
             _keep_histories(folder, people)
         return {
             "engine": engine,
@@ -80,7 +80,7 @@ def run_trial(folder, *, engine, seed, faults, effects, minutes, without, until_
             "of them undos": Counter(TOOLS[each.tool] for each in fleet.bank.bookings if each.cents < 0),
             "faults": {name: dealer.struck[name] for name in DECK},
             "people": people.chores + Counter(answers=sum(map(len, people.answers.values()))),
-            "violations": audit.found,
+            "violations": found,
         }
 
 
