@@ -1,20 +1,15 @@
-"""An agent that posts its input to a notice board. It is driven by code, so it needs no API key."""
+"""An agent that posts its input to a notice board. It is a workflow, driven by code, so it needs no API key."""
 
-from onceward import Agent
-from onceward.models import FunctionModel, Reply, Turn, call, reply
+from onceward import CallError, Flow, workflow
 from steps import notices
 
 
-def plan(turn: Turn) -> Reply:
-    """Called for each turn, with the results of the last one's calls. A reply with no calls ends the run."""
-    if turn.number == 0:
-        return reply("Looking at the board.", call(notices.count_notices))
-    result = turn.results[0]
-    if result.error:
-        return reply(f"The notice was not posted. {result.error}")
-    if turn.number == 1:
-        return reply(f"Notices so far: {result.value}.", call(notices.post_notice, text=turn.input))
-    return reply(f"Posted as notice {result.value}.")
-
-
-announce = Agent("announce", model=FunctionModel(plan), tools=[notices.count_notices, notices.post_notice], input=str)
+@workflow(tools=[notices.count_notices, notices.post_notice])
+async def announce(flow: Flow, text: str) -> str:
+    """Posts a notice, once an editor approves."""
+    flow.say(f"Notices so far: {await flow.call(notices.count_notices)}.")
+    try:
+        number = await flow.call(notices.post_notice, text)  # This may wait for days, and outlive the process.
+    except CallError as error:
+        return f"The notice was not posted. {error.result.error}"
+    return f"Posted as notice {number}."
