@@ -3,11 +3,11 @@
 from functools import partial
 
 from onceward.agents.children import offered_as_tool
-from onceward.agents.model_call import available_models, consult
+from onceward.agents.model_call import MAX_OVERFLOWS, NoReply, NotAccepted, available_models, consult
 from onceward.agents.runtime import AgentHop
 from onceward.base.serialization import as_json
 from onceward.definitions.agent import Agent
-from onceward.definitions.messages import Message, Model, Turn
+from onceward.definitions.messages import Message, Model, Reply, Turn
 from onceward.state import conversation as compaction
 from onceward.state import facts as f
 from onceward.state.conversation import preview, shown
@@ -47,14 +47,30 @@ async def compact(hop: AgentHop, agent: Agent) -> list[f.Fact]:
     models = available_models(hop, agent)
     window = await new_window(hop, agent, models)
     room = window.limit * CHARACTERS_PER_TOKEN // 2 ** max(hop.state.window.overflows - 1, 0)
+    fallen, reply, room = await _summarize(hop, models, room)
     with hop.runtime.conversations.of(hop.row, hop.state) as conversation:
-        record = Message(compaction.transcript(conversation.messages, room))
-    turn = Turn(number=hop.state.replies, system=compaction.SUMMARY_INSTRUCTIONS, messages=[record])
-    fallen, reply = await consult(hop, models, turn, lambda model, turn: model._begin_summary(turn))
-    with hop.runtime.conversations.of(hop.row, hop.state) as conversation:
-        summary = reply.text.strip() if reply.stop != "refused" else ""
-        summary = summary or compaction.digest(conversation, room // 10)
+        summary = reply.text.strip() or compaction.digest(conversation, room // 10)
         opening, steers, writes = compaction.opening(conversation, shown(hop.fact(1).input, 1), summary, room // 2)
     carried = {"steers": steers.lines, "steers_dropped": steers.dropped}
     carried |= {"writes": writes.lines, "writes_dropped": writes.dropped}
     return [*fallen, window.model_copy(update={"opening": opening, "usage": reply.usage} | carried)]
+
+
+async def _summarize(hop: AgentHop, models: list[Model], room: int) -> tuple[list[f.Fact], Reply, int]:
+    """Also the room, in characters, that proved to fit. A rejection may be an overflow in words that we do not know."""
+    failures: list[f.Fact] = []
+    while True:
+        with hop.runtime.conversations.of(hop.row, hop.state) as conversation:
+            record = compaction.transcript(conversation.messages, room)
+        turn = Turn(number=hop.state.replies, system=compaction.SUMMARY_INSTRUCTIONS, messages=[Message(record)])
+        try:
+            fallen, reply = await consult(hop, models, turn, lambda model, turn: model._begin_summary(turn))
+        except NotAccepted as error:
+            if error.why == "refused":
+                return [*failures, error.failure], Reply(), room
+            room = min(room, len(record)) // 2
+            if len(failures) >= MAX_OVERFLOWS or room < _SMALLEST * CHARACTERS_PER_TOKEN:
+                raise NoReply(*failures, *error.facts) from None
+            failures.append(error.failure)
+        else:
+            return [*failures, *fallen], reply, room

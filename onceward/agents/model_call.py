@@ -3,17 +3,19 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Final
+from typing import Final, Literal
 
 from onceward.agents.runtime import AgentHop
 from onceward.base.errors import ConfigurationError, LedgerError
 from onceward.base.redaction import explain, redact
+from onceward.base.serialization import clip
 from onceward.base.units import spoken
 from onceward.definitions.agent import Agent
 from onceward.definitions.effects import ToolError
 from onceward.definitions.messages import Model, ModelError, Reply, Turn, Usage
 from onceward.ledger import queries
 from onceward.ledger.drafts import write_draft
+from onceward.models.base import HistoryError, MalformedCallError, RejectedError
 from onceward.state import facts as f
 from onceward.state.run import replace
 from onceward.telemetry.tracing import watch_model
@@ -23,6 +25,12 @@ _MEASURES: Final = ("turns", "tokens", "dollars")
 
 MAX_FAILURES = 20
 MAX_OVERFLOWS = 4
+MAX_CORRECTIONS = 3
+
+_MALFORMED = (
+    "[Notice] Your last reply held a tool call that could not be parsed, so it was discarded and none of its calls was "
+    "run. Call the tool again, by its exact name and with valid JSON arguments."
+)
 
 
 def check_budget(hop: AgentHop, models: list[Model]) -> f.Fact | None:
@@ -56,6 +64,18 @@ class NoReply(Exception):
 
     def __init__(self, *facts: f.Fact) -> None:
         self.facts = list(facts)
+
+
+class NotAccepted(NoReply):
+    """No model takes this request. The run is stuck, unless the caller can make another."""
+
+    def __init__(self, why: Literal["rejected", "refused", "failing"], failure: f.ModelFailed, reason: str) -> None:
+        super().__init__(failure, f.RunStuck(reason=reason))
+        self.why, self.failure = why, failure
+
+
+class _RefusalError(ModelError):
+    pass
 
 
 class _Draft:
@@ -93,6 +113,8 @@ async def consult(
 ) -> tuple[list[f.Fact], Reply]:
     """The reply, named and priced, and before it the failures of the models that were tried first."""
     errors: list[ModelError] = []
+    texts: list[str] = []
+    wasted = Usage()
     hop.require_time(models[0].timeout, f"The model {models[0].name}")  # A fallback gets what time is left.
     for model in models:
         draft = _Draft(hop)
@@ -108,24 +130,34 @@ async def consult(
             error = _classified(task.error)
         elif not isinstance(task.value, Reply):
             error = ModelError(f"The model returned {type(task.value).__name__}, not a Reply.")
+        elif task.value.stop == "refused":
+            error = _RefusalError(f"The model refused ({clip(task.value.text.strip(), 500) or 'no reason given'}).")
+            wasted += _priced(hop, model, task.value.usage)
         else:
-            usage = replace(task.value.usage, dollars=_cost(hop, model, task.value.usage))
-            fallen: list[f.Fact] = [f.ModelFailed(error=_joined(errors), fell_back=True)] if errors else []
-            return fallen, replace(task.value, model=model.name, usage=usage)
-        text = redact(str(error) if len(models) == 1 else f"{model.name}: {error}")
-        errors.append(ModelError(text, error.kind, retry_after=error.retry_after))
-        if error.kind == "overflow":
+            fallen: list[f.Fact] = [f.ModelFailed(error=" ".join(texts), fell_back=True, usage=wasted)] if texts else []
+            return fallen, replace(task.value, model=model.name, usage=_priced(hop, model, task.value.usage))
+        if isinstance(error, MalformedCallError):
+            wasted += _priced(hop, model, error.usage)
+        errors.append(error)
+        texts.append(redact(str(error) if len(models) == 1 else f"{model.name}: {error}"))
+        # A compaction mends these, where a fallback would have to take every later turn too.
+        if error.kind == "overflow" or (isinstance(error, HistoryError) and hop.state.window.replies):
             break
-    raise _gave_up(hop, errors)
+    raise _gave_up(hop, errors, f.ModelFailed(error=" ".join(texts), usage=wasted))
 
 
 def stuck(text: str, usage: Usage | None = None) -> NoReply:
-    reason = f"{text.rstrip('.')}. Once that is mended, retry the run."
-    return NoReply(f.ModelFailed(error=text, usage=usage or Usage()), f.RunStuck(reason=reason))
+    return NoReply(f.ModelFailed(error=text, usage=usage or Usage()), f.RunStuck(reason=_then_retry(text)))
 
 
-def _cost(hop: AgentHop, model: Model, usage: Usage) -> float | None:
-    return usage.dollars if usage.dollars and model.name not in hop.runtime.prices else hop.runtime.cost(model, usage)
+def _then_retry(text: str) -> str:
+    return f"{text.rstrip('.')}. Once that is mended, retry the run."
+
+
+def _priced(hop: AgentHop, model: Model, usage: Usage) -> Usage:
+    if usage.dollars and model.name not in hop.runtime.prices:
+        return usage
+    return replace(usage, dollars=hop.runtime.cost(model, usage))
 
 
 def _classified(error: BaseException) -> ModelError:
@@ -141,21 +173,33 @@ def _classified(error: BaseException) -> ModelError:
     return ModelError(f"The model raised {explain(error)}")
 
 
-def _gave_up(hop: AgentHop, errors: list[ModelError]) -> NoReply:
-    text, state = _joined(errors), hop.state
+def _gave_up(hop: AgentHop, errors: list[ModelError], failure: f.ModelFailed) -> NoReply:
+    text, state = failure.error, hop.state
+
+    def any_is(kind: type[ModelError]) -> bool:
+        return any(isinstance(each, kind) for each in errors)
+
     if errors[-1].kind == "overflow":
         if state.window.overflows < MAX_OVERFLOWS:
-            return NoReply(f.ModelFailed(error=text, overflow=True))
-        return stuck(
-            f"Even condensed, the request is too long for the model: shorten the instructions or tools. {text}"
-        )
-    if not (transient := [each for each in errors if each.kind == "transient"]):
-        return stuck(text)
-    if state.model_failures >= MAX_FAILURES:
-        return stuck(f"The model failed {MAX_FAILURES + 1} times in a row. The last time: {text}")
-    retry_at = min(hop.retry_at(state.model_failures, each.retry_after) for each in transient)
-    return NoReply(f.ModelFailed(error=text, retry_at=retry_at))
-
-
-def _joined(errors: list[ModelError]) -> str:
-    return " ".join(map(str, errors))
+            return NoReply(failure.model_copy(update={"overflow": True}))
+        remedy = "Even condensed, the request is too long for the model: shorten the instructions or tools."
+        return stuck(f"{remedy} {text}", failure.usage)
+    if isinstance(errors[-1], HistoryError):
+        return NotAccepted("rejected", failure, _then_retry(text))
+    if any_is(MalformedCallError):
+        if state.corrections < MAX_CORRECTIONS:
+            return NoReply(failure.model_copy(update={"notice": _MALFORMED}))
+        remedy = "The model's tool calls keep being malformed: simplify the tools' schemas, or add a fallback model."
+        return NotAccepted("failing", failure, _then_retry(f"{remedy} {text}"))
+    if transient := [each for each in errors if each.kind == "transient"]:
+        if state.model_failures >= MAX_FAILURES:
+            reason = _then_retry(f"The model failed {MAX_FAILURES + 1} times in a row. The last time: {text}")
+            return NotAccepted("failing", failure, reason)
+        retry_at = min(hop.retry_at(state.model_failures, each.retry_after) for each in transient)
+        return NoReply(failure.model_copy(update={"retry_at": retry_at}))
+    if any_is(_RefusalError):
+        remedy = "Send the run a message, or change its instructions or add a fallback model and then retry the run."
+        return NotAccepted("refused", failure, f"{text} {remedy}")
+    if any_is(RejectedError):
+        return NotAccepted("rejected", failure, _then_retry(text))
+    return stuck(text, failure.usage)

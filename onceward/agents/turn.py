@@ -6,12 +6,20 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from onceward.agents.context_window import new_window
-from onceward.agents.model_call import MAX_OVERFLOWS, NoReply, available_models, consult, stuck
+from onceward.agents.context_window import compact, new_window
+from onceward.agents.model_call import (
+    MAX_CORRECTIONS,
+    MAX_OVERFLOWS,
+    NoReply,
+    NotAccepted,
+    available_models,
+    consult,
+    stuck,
+)
 from onceward.agents.runtime import AgentHop
 from onceward.base.errors import InvalidInputError, LedgerError
 from onceward.base.redaction import explain, redact
-from onceward.base.serialization import clip, round_trip
+from onceward.base.serialization import round_trip
 from onceward.definitions.agent import Agent
 from onceward.definitions.effects import ToolError
 from onceward.definitions.messages import Message, Reply, ToolSpec, Turn, Usage
@@ -19,8 +27,6 @@ from onceward.definitions.toolbox import CALL_TOOL, unwrapped
 from onceward.state import facts as f
 from onceward.state.run import replace
 from onceward.worker.task import Task
-
-MAX_CORRECTIONS = 3
 
 _CUT_OFF = (
     "[Notice] Your last reply was cut off at the output limit, so it was discarded and none of its calls was run. "
@@ -34,11 +40,16 @@ async def ask_model(hop: AgentHop, agent: Agent) -> list[f.Fact]:
     turn, taken_ids = _turn(hop, agent, opening)
     if turn.results and (toolbox := hop.runtime.toolboxes.get(agent.name)):
         await hop.best_effort(partial(toolbox.observe, turn, hop.run_context()))
-    fallen, reply = await consult(hop, models, turn, lambda model, turn: model._begin_reply(turn), streams=True)
+    try:
+        fallen, reply = await consult(hop, models, turn, lambda model, turn: model._begin_reply(turn), streams=True)
+    except NotAccepted as error:
+        if not _new_window_may_help(hop, error):
+            raise
+        try:
+            return [error.failure, *await compact(hop, agent)]
+        except NoReply as second:
+            raise NoReply(error.failure, *second.facts) from None
     usage = replace(reply.usage, turns=1)
-    if reply.stop == "refused":
-        reason = f"The model refused. {clip(reply.text, 500)}".strip()
-        return [f.ModelFailed(error=reason, usage=usage), f.StopRequested(status="failed", reason=reason)]
     if reply.stop == "truncated":
         if _met_the_window(hop, usage) and hop.state.window.overflows < MAX_OVERFLOWS:
             return [*fallen, f.ModelFailed(error="Its reply filled the context window.", overflow=True, usage=usage)]
@@ -62,6 +73,21 @@ async def ask_model(hop: AgentHop, agent: Agent) -> list[f.Fact]:
             case _:
                 raise stuck(f"The agent's conclude raised {explain(task.error)}", usage)
     return [*fallen, *opening, *_replied(hop, agent, replace(reply, usage=usage), taken_ids, objection)]
+
+
+def _new_window_may_help(hop: AgentHop, error: NotAccepted) -> bool:
+    """A new window has none of the provider's blocks, is shorter, and has today's prompt and tools.
+
+    A rejected conversation gets one at once. Otherwise a person looks first, and each time that they send the run on it
+    gets one more, so that a retry never just repeats the request.
+    """
+    window = hop.state.window
+    if not window.seq:
+        return False
+    if error.why == "rejected" and window.replies:
+        return True
+    since = range(hop.state.seq, max(window.seq, hop.state.reply_seq), -1)
+    return any(isinstance(hop.fact(seq), f.RunStuck | f.RunForked) for seq in since)
 
 
 def _met_the_window(hop: AgentHop, usage: Usage) -> bool:

@@ -1,17 +1,23 @@
 """Claude, from Anthropic or on Amazon Bedrock, through the Messages API."""
 
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from datetime import UTC, datetime
+from typing import Any
 
 from onceward.base.errors import ConfigurationError
 from onceward.base.extras import import_extra
 from onceward.base.units import Duration
 from onceward.definitions.messages import ModelError, Reply, ToolCall, Usage
-from onceward.models.base import HostedModel
+from onceward.models.base import HistoryError, HostedModel
 from onceward.models.history import Json, ModelTurn, Prompt, UserTurn, arguments_of, text_of
 
 MAX_PAUSES = 8
+
+_GENERATION = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:-(\d{1,2})(?!\d))?")
+_CONTAINER = "container"
+"""The type of a block of our own in `Reply.raw`, which keeps the container that the provider's tools ran in."""
 
 
 class AnthropicModel(HostedModel):
@@ -54,6 +60,7 @@ class AnthropicModel(HostedModel):
             options=options,
         )
         self._cache = self._options.pop("cache_control", {"type": "ephemeral"})
+        self._container = self._options.pop("container", None)
 
     def _load_sdk(self) -> Any:
         if self._bedrock:
@@ -70,6 +77,8 @@ class AnthropicModel(HostedModel):
         system = [{"type": "text", "text": history.system}] if history.system else []
         tools = [{"name": t.name, "description": t.description, "input_schema": t.schema} for t in history.tools]
         messages = [_user(each) if isinstance(each, UserTurn) else _assistant(each) for each in history.turns]
+        own = [block for each in history.turns if isinstance(each, ModelTurn) for block in each.blocks]
+        container = _container_id(own, pending=self._server_tool_is_open(history))
         if self._cache:
             # One mark ends the part that all runs of an agent share. The other follows the conversation's end, which
             # the direct API does by itself.
@@ -81,7 +90,24 @@ class AnthropicModel(HostedModel):
             "tools": tools,
             "messages": messages,
             "cache_control": None if self._bedrock else self._cache,
+            "anthropic_version": _bedrock_version(self.id) if self._bedrock else None,
+            "container": _with_id(self._container, container) if container else self._container,
         }
+
+    def _server_tool_is_open(self, history: Prompt) -> bool:
+        """While one is, the API takes nothing but results.
+
+        A message cannot wait for it, since the model would act without having read it. Inside a result it would pass
+        for a tool's output. So it needs a new window.
+        """
+        unanswered: set[str] = set()
+        for turn in history.turns:
+            if isinstance(turn, ModelTurn):
+                unanswered |= {x["id"] for x in turn.blocks if x["type"] in ("server_tool_use", "mcp_tool_use")}
+                unanswered -= {x.get("tool_use_id") for x in turn.blocks}
+            elif unanswered and turn.texts:
+                raise HistoryError(f"{self.name} takes no message while one of its provider's tools is running.")
+        return bool(unanswered)
 
     async def _complete(self, send: Callable[[Json], Awaitable[Reply]], body: Json) -> Reply:
         """The provider pauses a long turn of its own tools, and resumes when handed what it has written so far."""
@@ -89,8 +115,12 @@ class AnthropicModel(HostedModel):
         for _ in range(MAX_PAUSES):
             if reply.stop != "truncated" or reply.raw is None:
                 return reply
-            so_far = {"role": "assistant", "content": _without_blanks(reply.raw)}
+            so_far = {"role": "assistant", "content": _sendable(reply.raw)}
+            if container := _container_id(reply.raw, pending=True):
+                body = {**body, "container": _with_id(body.get("container"), container)}
             more = await send({**body, "messages": [*body["messages"], so_far]})
+            if more.stop == "refused":
+                return replace(more, usage=reply.usage + more.usage)
             raw = None if more.raw is None else reply.raw + more.raw
             reply = replace(more, text=reply.text + more.text, usage=reply.usage + more.usage, raw=raw)
         return replace(reply, raw=None) if reply.stop == "truncated" else reply
@@ -109,12 +139,16 @@ class AnthropicModel(HostedModel):
         blocks = list(message.blocks.values())
         text = "".join(block["text"] for block in blocks if block["type"] == "text")
         calls = tuple(ToolCall(b["name"], b["input"], b["id"]) for b in blocks if b["type"] == "tool_use")
+        if message.reason == "refusal":
+            why = ": ".join(filter(None, map(message.details.get, ("category", "explanation"))))
+            return Reply(why or text, stop="refused", usage=message.usage)
+        if message.container:
+            blocks.append({**message.container, "type": _CONTAINER})
         finished = ("tool_use",) if calls else ("tool_use", "end_turn", "stop_sequence")
         if message.reason in finished and not message.open:
             return Reply(text, calls, usage=message.usage, raw=blocks)
-        stop: Literal["refused", "truncated"] = "refused" if message.reason == "refusal" else "truncated"
-        paused = message.reason == "pause_turn" and not calls and _without_blanks(blocks)
-        return Reply(text, stop=stop, usage=message.usage, raw=blocks if paused else None)
+        paused = message.reason == "pause_turn" and not calls and _sendable(blocks)
+        return Reply(text, stop="truncated", usage=message.usage, raw=blocks if paused else None)
 
     def _as_events(self, whole: Json) -> list[Json]:
         events: list[Json] = [{"type": "message_start", "message": whole}]
@@ -132,6 +166,8 @@ class _StreamedMessage:
         self.open: dict[int, list[str]] = {}
         """The blocks not yet closed, each with the pieces of its input."""
         self.reason: str | None = None
+        self.details: Json = {}
+        self.container: Json | None = None
         self.ended = False
         self._counts: Json = {}
 
@@ -148,6 +184,7 @@ class _StreamedMessage:
     def add(self, event: Json, on_text: Callable[[str], None]) -> None:
         match event.get("type"):
             case "message_start":
+                self.container = event["message"].get("container")
                 self._count(event["message"])
             case "content_block_start":
                 block = self.blocks[event["index"]] = event["content_block"]
@@ -167,6 +204,8 @@ class _StreamedMessage:
                     self.blocks[event["index"]]["input"] = arguments_of(given)
             case "message_delta":
                 self.reason = event["delta"].get("stop_reason") or self.reason
+                self.details = event["delta"].get("stop_details") or self.details
+                self.container = event["delta"].get("container") or self.container
                 self._count(event)
             case "message_stop":
                 self.ended = True
@@ -199,7 +238,7 @@ def _user(turn: UserTurn) -> Json:
 
 def _assistant(turn: ModelTurn) -> Json:
     text = [{"type": "text", "text": turn.text}] if turn.text else []
-    blocks = _without_blanks(turn.blocks)
+    blocks = _sendable(turn.blocks)
     uses = [block for block in blocks if block["type"] == "tool_use"]
     if not blocks or len(uses) != len(turn.calls):
         uses = [{"type": "tool_use"} for _ in turn.calls]
@@ -211,6 +250,26 @@ def _assistant(turn: ModelTurn) -> Json:
     return {"role": "assistant", "content": blocks}
 
 
-def _without_blanks(blocks: list[Json]) -> list[Json]:
-    """The API sends text blocks that it will not take back."""
-    return [block for block in blocks if block["type"] != "text" or block["text"].strip()]
+def _sendable(blocks: list[Json]) -> list[Json]:
+    """The API sends blank text blocks that it will not take back."""
+    return [x for x in blocks if x["type"] != _CONTAINER and (x["type"] != "text" or x["text"].strip())]
+
+
+def _container_id(blocks: list[Json], pending: bool) -> str | None:
+    """The latest. One that has expired is left out, so that a new one starts, unless a tool still waits in it."""
+    last = next((block for block in reversed(blocks) if block["type"] == _CONTAINER), None)
+    if last is None:
+        return None
+    expires_at = last.get("expires_at")
+    return last["id"] if pending or not expires_at or datetime.fromisoformat(expires_at) > datetime.now(UTC) else None
+
+
+def _with_id(given: object, id: str) -> Json | str:
+    """The options may give the container's skills."""
+    return {**given, "id": id} if isinstance(given, dict) else id
+
+
+def _bedrock_version(id: str) -> str | None:
+    """Bedrock takes the SDK's version only from Claude 4.7 on. An ARN may stand for any model."""
+    found = _GENERATION.search(id)
+    return None if found and (int(found[1]), int(found[2] or 0)) >= (4, 7) else "bedrock-2023-05-31"

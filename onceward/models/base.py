@@ -27,8 +27,13 @@ _QUOTA = re.compile(
     r"|credit balance|usage limits?\b"
 )
 _OVERFLOW = re.compile(
-    r"context_length_exceeded|exceed_context_size|request_too_large|(prompt|input) is too long"
-    r"|maximum (context|model) length|exceeds? (the )?(available )?context (size|window|limit|length)"
+    r"context_length_exceeded|exceed_context_size|request_too_large|(prompt|input) (is )?too long"
+    r"|maximum (context|model) length|context length is only|token count.{0,20} exceeds the maximum"
+    r"|(exceed(s|ed)?|longer than) (the )?(available |max |model's )?context (size|window|limit|length)"
+)
+_HISTORY = re.compile(
+    r"encrypted.content.{0,200}(verified|decrypted)|invalid_encrypted_content|signature.{0,8}thinking|thought.signature"
+    r"|thinking.{0,60}cannot be modified|container.{0,60}(expired|not found|is required)"
 )
 _POLICY = re.compile(r"invalid_prompt|content_filter|_policy\b|policy_violation")
 _KEY = re.compile(r"authentication_error|invalid_api_key")
@@ -40,6 +45,22 @@ _SETTINGS = ("ANTHROPIC_", "AWS_", "OPENAI_", "OLLAMA_", "ONCEWARD_MODEL_")
 _INTERRUPT_POLL_SECONDS = 0.05
 
 
+class RejectedError(ModelError):
+    """The provider calls the request invalid. The cause may be in the conversation, which a compaction replaces."""
+
+
+class HistoryError(RejectedError):
+    """The cause is known to be in the conversation, such as reasoning whose signature no longer holds."""
+
+
+class MalformedCallError(ModelError):
+    """The provider withheld a reply because it could not parse a call in it."""
+
+    def __init__(self, message: str, usage: Usage) -> None:
+        super().__init__(message, "transient")
+        self.usage = usage
+
+
 class ProviderError(Exception):
     """An error as the provider sent it. One inside a stream has the status 200."""
 
@@ -47,6 +68,8 @@ class ProviderError(Exception):
         super().__init__()
         self.status = status
         self.headers = headers or {}
+        if isinstance(body, list) and body:  # As Gemini sends it.
+            body = body[0]
         while isinstance(body, dict) and body.get("error"):
             body = body["error"]
         fields = body if isinstance(body, dict) else {"message": body}
@@ -75,13 +98,17 @@ class ProviderError(Exception):
         # One request that exceeds a whole minute's allowance of tokens never gets through by waiting.
         if status == 413 or _OVERFLOW.search(everything) or "request too large for" in everything:
             return ModelError(f"The conversation is too long for {model} ({detail}).", "overflow")
+        # Whatever the status: some gateways pass these on as a 429 or a 502.
+        if _HISTORY.search(everything):
+            return HistoryError(f"{model} no longer accepts an earlier part of the conversation ({detail}).")
         if status >= 500 or status in _TRANSIENT_STATUSES or (status == 200 and not _INVALID.search(self.labels)):
             return ModelError(f"{model} cannot answer now ({detail}).", "transient", retry_after=self.retry_after)
         if status == 403:
             return ModelError(f"{model} denied access ({detail}). Check that the account may use it. {key_remedy}")
         if status == 404 or "model identifier is invalid" in everything:
             return ModelError(f"{model} was not found ({detail}). Check the model's name and the base URL.")
-        return ModelError(f"{model} rejected the request ({detail}). Check the model's options and the tools' schemas.")
+        remedy = "Check the model's options, its context_window and the tools' schemas."
+        return RejectedError(f"{model} rejected the request ({detail}). {remedy}")
 
     @property
     def retry_after(self) -> float | None:

@@ -9,12 +9,16 @@ from urllib.parse import urlsplit
 
 from onceward.base.serialization import as_json, as_text
 from onceward.definitions.messages import ModelError, Reply, ToolCall, Usage
-from onceward.models.base import HostedModel, ProviderError
+from onceward.models.base import HostedModel, MalformedCallError, ProviderError
 from onceward.models.history import BLANK, Json, ModelTurn, Prompt, UserTurn, arguments_of, refusal_in, text_of
 
 _FINISHED = ("stop", "tool_calls", "function_call", "eos", "eos_token", "stop_sequence")
+_FILTERED = re.compile(r"content_filter|safety|recitation|prohibited_content|blocklist", re.IGNORECASE)
+_MALFORMED = re.compile(r"function_call_filter|malformed_function_call|unexpected_tool_call", re.IGNORECASE)
 _INLINE_THOUGHT = re.compile(r"\A\s*<think>.*?</think>\s*", re.DOTALL)
 _CHARACTERS_PER_TOKEN = 3
+_NAMED_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_LITERALS = ("const", "default", "enum", "examples")
 
 
 class OpenAIModel(HostedModel):
@@ -48,7 +52,7 @@ class OpenAIModel(HostedModel):
                     "type": "function",
                     "name": t.name,
                     "description": t.description,
-                    "parameters": t.schema,
+                    "parameters": _with_items(t.schema),
                     "strict": False,
                 }
                 for t in history.tools
@@ -89,6 +93,30 @@ class OpenAIModel(HostedModel):
 
     def _as_events(self, whole: Json) -> list[Json]:
         return [{"type": "response.completed", "response": whole}] if "output" in whole else []
+
+
+def _with_items(schema: Any) -> Any:
+    """OpenAI and Gemini refuse a whole request for one array without `items`, as a tuple's schema is."""
+    if isinstance(schema, list):
+        return [_with_items(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    schema = dict(schema)
+    for keyword, value in schema.items():
+        if keyword in _NAMED_SCHEMAS and isinstance(value, dict):
+            schema[keyword] = {name: _with_items(each) for name, each in value.items()}
+        elif keyword not in _LITERALS:
+            schema[keyword] = _with_items(value)
+    types, items = schema.get("type"), schema.get("items")
+    if "array" not in (types if isinstance(types, list) else [types]) or isinstance(items, dict):
+        return schema
+    if isinstance(items, list):  # A tuple, as drafts before 2020 write it.
+        schema["prefixItems"] = items
+    places = schema.get("prefixItems", [])
+    if items is False:
+        schema["maxItems"] = len(places)
+    kinds = list({as_json(each): each for each in places}.values()) if schema.get("maxItems") == len(places) else []
+    return {**schema, "items": {"anyOf": kinds} if len(kinds) > 1 else kinds[0] if kinds else {}}
 
 
 def _reply(response: Json, items: list[Json]) -> Reply:
@@ -173,11 +201,16 @@ class OpenAICompatibleModel(HostedModel):
         messages: list[Json] = [{"role": "system", "content": history.system}] if history.system else []
         for turn in history.turns:
             messages += _chat_user(turn) if isinstance(turn, UserTurn) else [_chat_assistant(turn)]
+        if "gemini" in self.id.lower():
+            _mark_unsigned_calls(messages)
         return {
             "stream_options": {"include_usage": True},
             "max_tokens": self.max_output_tokens,
             "tools": [
-                {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": t.schema}}
+                {
+                    "type": "function",
+                    "function": {"name": t.name, "description": t.description, "parameters": _with_items(t.schema)},
+                }
                 for t in history.tools
             ],
             "messages": messages,
@@ -230,6 +263,14 @@ def _chat_assistant(turn: ModelTurn) -> Json:
     return {**message, "role": "assistant", "content": turn.text, **({"tool_calls": calls} if calls else {})}
 
 
+def _mark_unsigned_calls(messages: list[Json]) -> None:
+    """Gemini wants a signature on each turn's first call, and documents this one for calls that it did not write."""
+    for message in messages:
+        if message.get("tool_calls") and "reasoning_details" not in message:
+            unsigned = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+            message["tool_calls"][0].setdefault("extra_content", unsigned)
+
+
 class _StreamedCompletion:
     """Adds up the chunks of one Chat Completions stream."""
 
@@ -266,8 +307,11 @@ class _StreamedCompletion:
     def reply(self, request: Json) -> Reply:
         message = {**self._message, "tool_calls": self._calls}
         text, usage = _INLINE_THOUGHT.sub("", message["content"]), self._usage(request, message)
-        if self.reason == "content_filter" or "refusal" in message:
-            return Reply(message.get("refusal", text), stop="refused", usage=usage)
+        reason = str(self.reason)
+        if _MALFORMED.search(reason):
+            raise MalformedCallError(f"The server could not parse the model's tool call ({reason}).", usage)
+        if _FILTERED.search(reason) or "refusal" in message:
+            return Reply(message.get("refusal", text) or reason, stop="refused", usage=usage)
         # Some servers report "tool_calls" whenever there is one, even if the limit cut it short.
         limit = request.get("max_tokens") or request.get("max_completion_tokens")
         at_limit = self._calls and limit and (self._counts.get("completion_tokens") or 0) >= limit

@@ -63,7 +63,7 @@ def test_replies_that_stay_truncated_or_are_refused_say_so(laptop):
     with StandIn("anthropic", lambda request: Say("No", truncated=True)) as provider:
         assert "raise its max_output_tokens" in laptop.start(Agent("cut", model=provider.model())).wait(30).reason
     with StandIn("anthropic", lambda request: Say("No", refused=True)) as provider:
-        assert laptop.start(Agent("shy", model=provider.model())).wait(30).status == "failed"
+        assert laptop.start(Agent("shy", model=provider.model())).wait(30).status == "stuck"
 
 
 def test_typed_output_is_asked_for_and_corrected(laptop):

@@ -5,7 +5,7 @@ import json
 from onceward.models import OpenAICompatibleModel
 from tests.support.providers.framing import halves
 from tests.support.providers.responses import answer_of, call_of, openai_error
-from tests.support.providers.rules import entry_for
+from tests.support.providers.rules import check_arrays, entry_for
 from tests.support.providers.script import REDACTED, Request, require
 
 
@@ -28,6 +28,12 @@ class Chat:
         system = messages.pop(0)["content"] if messages and messages[0]["role"] == "system" else ""
         for message in messages:
             _add(entry_for(entries, "user" if message["role"] == "tool" else message["role"], message), message)
+        check_arrays(body.get("tools"))
+        if body["model"].startswith("gemini-3"):
+            for first in (each["tool_calls"][0] for each in messages if each.get("tool_calls")):
+                signature = first.get("extra_content", {}).get("google", {}).get("thought_signature")
+                valid = (f"signed-{first['id']}", "skip_thought_signature_validator")
+                require(signature in valid, "thinking", "Function call is missing a thought_signature")
         tools = [each["function"]["name"] for each in body.get("tools", [])]
         return Request(body["model"], system, tools, entries, body)
 
@@ -68,6 +74,8 @@ def _chunk(delta, reason=None):
 def _parts(index, call, quirks):
     place = {} if "no_index" in quirks else {"index": 0 if "one_index" in quirks else index}
     head = {**place, "type": "function", **({} if "no_ids" in quirks else {"id": call.id})}
+    if "signed_calls" in quirks and index == 0:
+        head["extra_content"] = {"google": {"thought_signature": f"signed-{call.id}"}}
     if {"no_index", "one_index", "object_arguments"} & set(quirks):
         arguments = json.loads(call.args) if "object_arguments" in quirks else call.args
         return [{**head, "function": {"name": call.tool, "arguments": arguments}}]

@@ -77,7 +77,8 @@ class Messages:
             "refusal" if say.refused else "max_tokens" if say.truncated else "tool_use" if say.calls else "end_turn"
         )
         totals = {"input_tokens": None, "output_tokens": usage.output_tokens}
-        delta = {"type": "message_delta", "delta": {"stop_reason": say.stop or reason}, "usage": totals}
+        ending = {"stop_reason": say.stop or reason, "stop_details": say.stop_details, "container": say.container}
+        delta = {"type": "message_delta", "delta": ending, "usage": totals}
         return events, [delta, {"type": "message_stop"}]
 
 
@@ -95,6 +96,8 @@ class Bedrock(Messages):
         route = re.fullmatch(r"/model/(.+)/invoke-with-response-stream", path)
         require(route and "anthropic_version" in body, "shape", f"no stream is served at {path}")
         require(not {"model", "stream", "cache_control"} & set(body), "shape", "Extra inputs are not permitted")
+        if not re.search(r"claude-[a-z]+-(4-[7-9]|[5-9])", route[1]):
+            require(body["anthropic_version"] == "bedrock-2023-05-31", "version", "Invalid API version")
         return _request(route[1], body)
 
     def frame(self, event):
@@ -142,12 +145,27 @@ def _request(model, body):
         require(
             block.get("type") != "text" or block["text"].strip(), "empty", "text blocks must contain non-whitespace"
         )
+    _check_server_tools(entries, body)
     marks = sum("cache_control" in each for each in [body, *blocks])
     require(marks <= 4, "shape", "a maximum of 4 blocks with cache_control may be provided")
     if entries and entries[-1].role == "assistant":
         paused = any(block["type"] == "server_tool_use" for block in entries[-1].wire)
         require(paused, "shape", "the conversation must end with a user message")
     return Request(model, "".join(each["text"] for each in system), [each["name"] for each in tools], entries, body)
+
+
+def _check_server_tools(entries, body):
+    running = {}
+    for entry in entries:
+        for block in entry.wire:
+            require(block["type"] != "container", "shape", "Input tag 'container' does not match any expected tag")
+            if block["type"] == "server_tool_use":
+                running[block["id"]] = block["name"]
+            running.pop(block.get("tool_use_id"), None)
+            if entry.role == "user" and block["type"] != "tool_result":
+                require(not running, "pairing", f"tool use {list(running)} was found without a corresponding result")
+    if "code_execution" in running.values():
+        require(body.get("container"), "container", "container_id is required when there are pending tool uses")
 
 
 def _as_blocks(content):

@@ -4,7 +4,7 @@ import json
 
 from onceward.models import OpenAIModel, ToolCall
 from tests.support.providers.framing import halves, named_event
-from tests.support.providers.rules import entry_for
+from tests.support.providers.rules import check_arrays, entry_for
 from tests.support.providers.script import REDACTED, Answer, Request, require
 
 _INVALID = "invalid_request_error"
@@ -16,6 +16,7 @@ _ERRORS = {
     "quota": (429, "insufficient_quota", "insufficient_quota", "You exceeded your current quota."),
     "unknown_model": (404, _INVALID, "model_not_found", "The model does not exist or you do not have access to it."),
     "bad_request": (400, _INVALID, "invalid_value", "Invalid value."),
+    "reasoning": (400, _INVALID, "invalid_encrypted_content", "The encrypted content gAAA could not be verified."),
     "overflow": (400, _INVALID, "context_length_exceeded", "Your input exceeds the context window of this model."),
 }
 
@@ -59,6 +60,7 @@ class Responses:
             require(
                 entry.wire[-1].get("type") != "reasoning", "thinking", "reasoning lacks its required following item"
             )
+        check_arrays(body.get("tools"))
         tools = [each.get("name", each["type"]) for each in body.get("tools", [])]
         return Request(body["model"], body.get("instructions", ""), tools, entries, body)
 

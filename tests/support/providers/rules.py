@@ -36,6 +36,16 @@ def check(request):
     require(not re.search("[\0\ud800-\udfff]", request.text), "characters", "the request body is not valid text")
 
 
+def check_arrays(schema):
+    """For OpenAI's two formats."""
+    if isinstance(schema, dict):
+        is_array = schema.get("type") in ("array", ["array", "null"])
+        require(not is_array or isinstance(schema.get("items"), dict), "schema", "array schema missing items")
+        schema = [value for name, value in schema.items() if name != "default"]
+    for each in schema if isinstance(schema, list) else ():
+        check_arrays(each)
+
+
 def prefix(request, length):
     """A digest of all that a thought at this position is bound to. Cache marks may move."""
     parts = [
@@ -51,12 +61,12 @@ def sign(prefix, thought):
     return _digest([prefix, thought])
 
 
-def check_thinking(request, issued):
+def check_thinking(request, issued, organization):
     """`issued` has the signatures that were sent along with a call, by prefix and call id."""
     for position, entry in enumerate(request.messages):
         if not entry.thinking and not any(call.id in issued for call in entry.calls):
             continue
-        bound = prefix(request, position)
+        bound = organization + prefix(request, position)
         valid = [sign(bound, thought) for thought in entry.thinking]
         detail = (
             f"messages.{position}: invalid signature in thinking block: it or the conversation before it has changed"

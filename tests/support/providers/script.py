@@ -83,12 +83,15 @@ class Say:
     refused: bool = False
     stop: str | None = None
     """A stop reason in the provider's own words."""
+    stop_details: dict | None = None
+    container: dict | None = None
+    """For Claude: where its provider's tools ran."""
     ending: str | None = None
     """In place of the closing events: "early" ends cleanly, "dropped" breaks off, "stalled" goes silent."""
     blocks: Sequence[dict] = ()
     """Further blocks or items in the provider's own format, sent after the thinking."""
     quirks: Collection[str] = ()
-    """For the compatible server: no_ids, no_usage, no_index, one_index, object_arguments, repeated_names."""
+    """For Chat: no_ids, no_usage, no_index, one_index, object_arguments, repeated_names, signed_calls."""
 
     def __post_init__(self):
         self.calls = [self.calls] if isinstance(self.calls, ToolCall) else list(self.calls)
@@ -108,7 +111,7 @@ class Fail:
 
 
 class Rejection(NamedTuple):
-    rule: str  # key, shape, pairing, ids, empty, thinking, tool_name, characters or context
+    rule: str  # key, shape, pairing, ids, empty, thinking, tool_name, characters, context, version, container or schema
     detail: str
 
 

@@ -33,6 +33,10 @@ class StandIn(ExitStack):
         self.respond = respond
         self.context_tokens = context_tokens
         self.key = "stand-in-key-0123456789"
+        self.organization = "first"
+        """Reasoning is valid only in the organization that it was written in."""
+        self.overflow_wording = None
+        """In place of the provider's usual error for a request that is too long."""
         self.requests = []
         """Those that kept the rules, and so reached `respond`."""
         self.rejections = []
@@ -80,6 +84,10 @@ class StandIn(ExitStack):
         except BrokenRuleError as broken:
             rule, detail = broken.rejection
             self.rejections.append(Rejection(rule, detail))
+            if rule == "context" and self.overflow_wording:
+                return self._failure(Fail("bad_request"), self.overflow_wording)
+            if (rule, self.kind) == ("thinking", "openai"):
+                return self._failure(Fail("reasoning"))
             kind = {"key": "bad_key", "context": "overflow"}.get(rule)
             return self._failure(Fail(kind)) if kind else self._failure(Fail("bad_request"), detail)
         self.requests.append(request)
@@ -96,7 +104,7 @@ class StandIn(ExitStack):
         request.headers = {name.lower(): value for name, value in http.headers}
         rules.check(request)
         if self._wire.signs:
-            rules.check_thinking(request, self._issued)
+            rules.check_thinking(request, self._issued, self.organization)
         require(request.tokens <= self.context_tokens, "context", f"{request.tokens} > {self.context_tokens} tokens")
         return request
 
@@ -113,7 +121,8 @@ class StandIn(ExitStack):
 
     def _frames(self, request, say, connection):
         # A reply that resumes a paused one is bound to what came before both.
-        bound = rules.prefix(request, len(request.messages) - (request.messages[-1].role == "assistant"))
+        position = len(request.messages) - (request.messages[-1].role == "assistant")
+        bound = self.organization + rules.prefix(request, position)
         signatures = [rules.sign(bound, thought) for thought in say.thinking]
         calls = [
             replace(
