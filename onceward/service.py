@@ -1,6 +1,8 @@
 """`Onceward`: the application, joined to the fronts that serve them."""
 
-from collections.abc import Callable, Mapping, Sequence
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +13,9 @@ from onceward.app.runtime import drain_on_sigterm
 from onceward.app.settings import Settings
 from onceward.app.triggers import subscriptions
 from onceward.base.errors import ConfigurationError
+from onceward.base.extras import require_extra
 from onceward.base.redaction import keep_configured
+from onceward.base.threads import on_host_loop
 from onceward.definitions.agent import Agent
 from onceward.definitions.approval import Principal, Roles
 from onceward.definitions.tool import AnyTool
@@ -28,6 +32,7 @@ if TYPE_CHECKING:
     from onceward.connectors import Connector
     from onceward.slack import Slack
     from onceward.slack.workspace import Workspace
+    from onceward.web.asgi import AsgiApp
 
 
 class Onceward(AdminApplication):
@@ -36,6 +41,7 @@ class Onceward(AdminApplication):
     Args:
         agents: The agents and workflows.
         tools: Tools, and at most one `Catalog`, that are open to outside callers: `call`, the API and MCP.
+        deps: Your own objects, such as pools and clients, which tools get as `ctx.deps`.
         roles: Role names to actors, or `fn(tenant, role)` returning the actors.
         connectors: The outside systems that tools reach through `ctx.connector(name)`.
         prices: Model names to `Price`, where the built-in list is wrong or silent.
@@ -54,6 +60,7 @@ class Onceward(AdminApplication):
         agents: Sequence[Agent] = (),
         *,
         tools: Sequence[AnyTool | Toolbox] = (),
+        deps: object = None,
         roles: Roles | None = None,
         connectors: "Sequence[Connector]" = (),
         prices: Mapping[str, Price] | None = None,
@@ -77,6 +84,7 @@ class Onceward(AdminApplication):
         if client := inngest_client:
             keep_configured(client.event_key, client.signing_key, client.signing_key_fallback)
         self._ledger.database.opened = partial(register_ledger, self._ledger)
+        self._services.runtime.deps = deps
         self._authenticate = authenticate
         self._declared = {
             "tools": tools,
@@ -96,6 +104,38 @@ class Onceward(AdminApplication):
 
             self._slack = workspace.Workspace(self, slack, outbox.deliver)
 
+    @contextmanager
+    def override(self, *, deps: object) -> Iterator[None]:
+        """Meanwhile tools get these `deps`, in every thread. It is for tests."""
+        runtime = self._services.runtime
+        before, runtime.deps = runtime.deps, deps
+        try:
+            yield
+        finally:
+            runtime.deps = before
+
+    @asynccontextmanager
+    async def lifespan(self, host: object = None, /, *, deps: object = None) -> AsyncIterator[None]:
+        """For an ASGI host: `FastAPI(lifespan=app.lifespan)`, or `async with app.lifespan(deps=...)` inside its own.
+
+        Meanwhile runs go on, and async tools run on the host's loop. Leaving it waits for the calls under way.
+        """
+        services = self._services
+        with on_host_loop(), self.override(deps=services.runtime.deps if deps is None else deps):
+            services.steps.draining = False
+            await asyncio.to_thread(services.work)
+            try:
+                yield
+            finally:
+                await asyncio.to_thread(services.pause_work)
+
+    def asgi(self, *, steps: bool = True) -> "AsgiApp":
+        """The routes of `blueprint`, to mount in FastAPI or Starlette, or to serve by itself. See `lifespan`."""
+        require_extra("a2wsgi", "asgi", "app.asgi()")
+        from onceward.web.asgi import AsgiApp
+
+        return AsgiApp(self._routes(steps), self.lifespan, self._services.work)
+
     def doctor(self) -> "list[Check]":
         """Try every configured part. Each hosted model is asked for one word, and each sandbox is started once."""
         from onceward.app import doctor
@@ -112,6 +152,11 @@ class Onceward(AdminApplication):
 
         `steps=False` leaves out Inngest's endpoint, for a process that only answers people and webhooks.
         """
+        blueprint = self._routes(steps)
+        blueprint.record_once(lambda _: self._services.work())
+        return blueprint
+
+    def _routes(self, steps: bool) -> "flask.Blueprint":
         from onceward.gateway import routes as gateway
         from onceward.web import build_blueprint
         from onceward.web.access import Access

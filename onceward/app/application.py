@@ -35,10 +35,10 @@ from onceward.base.errors import (
 from onceward.base.names import DEFAULT_TENANT, check_actor, check_key, check_name, check_tenant
 from onceward.base.redaction import explain, scrub, scrub_message
 from onceward.base.serialization import fingerprint, plain
-from onceward.base.threads import run_sync
+from onceward.base.threads import refuse_to_block_host, run_sync
 from onceward.base.units import Duration, positive_seconds
 from onceward.catalog import runtime
-from onceward.definitions.agent import Agent, OpenTools
+from onceward.definitions.agent import Agent, OpenTools, Output
 from onceward.definitions.approval import Roles
 from onceward.definitions.context import Context
 from onceward.definitions.effects import ToolError
@@ -96,7 +96,7 @@ class Application:
 
     def start(
         self,
-        agent: str | Agent,
+        agent: str | Agent[Output],
         input: Any = None,
         *,
         key: str | None = None,
@@ -104,7 +104,7 @@ class Application:
         actor: str | None = None,
         deadline: Duration | datetime | None = None,
         files: Uploads | None = None,
-    ) -> Run:
+    ) -> Run[Output]:
         """Commit a new run. The same `key` gives the same run, and with another input is an error."""
         return self._start(agent, input, key, tenant, actor, deadline, files)[0]
 
@@ -122,6 +122,7 @@ class Application:
 
         The same key gives the same call, from any process, and with other arguments is an error.
         """
+        refuse_to_block_host("`await app.acall(...)`")
         run = self._calls.submit(tool, args, key=key, tenant=tenant, actor=actor)
         with suppress(TimeoutError):
             run.wait(timeout)
@@ -175,7 +176,7 @@ class Application:
         """The run that a call belongs to."""
         return self.run(split_call_id(call_id)[0], tenant=tenant)
 
-    def find(self, agent: str | Agent, key: str, *, tenant: str = DEFAULT_TENANT) -> Run | None:
+    def find(self, agent: str | Agent[Output], key: str, *, tenant: str = DEFAULT_TENANT) -> Run[Output] | None:
         """The run that a key started, if any."""
         row = self._find(self._agent(agent), key, check_tenant(tenant))
         return Run(self._services, row) if row else None
@@ -316,6 +317,7 @@ class Application:
             actor=None if actor is None else check_actor(actor),
             call_id="",
             idempotency_key=str(uuid.uuid4()),
+            deps=self._services.runtime.deps,
             _connect=credentials.client if credentials else None,
         )
 

@@ -3,10 +3,10 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Generator
+from collections.abc import AsyncIterator, Callable, Generator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import IO, Any, Literal
+from typing import IO, Any, Generic, Literal, Self, cast
 
 from onceward.app.approvals import MAX_REASON, ApprovalRequest, open_requests
 from onceward.app.authorization import Act, authorize, rules_for
@@ -20,7 +20,9 @@ from onceward.base.errors import ConfigurationError, ConflictError, InvalidInput
 from onceward.base.names import check_actor, check_count, check_dollars, check_name
 from onceward.base.redaction import scrub
 from onceward.base.serialization import plain
+from onceward.base.threads import refuse_to_block_host
 from onceward.base.units import Duration, seconds, spoken
+from onceward.definitions.agent import Output
 from onceward.definitions.files import File
 from onceward.definitions.messages import Usage
 from onceward.effects.recovery import LiveSender
@@ -50,7 +52,7 @@ class Receipt:
         return self._seen()
 
 
-class Run:
+class Run(Generic[Output]):
     """Every property reads the ledger afresh. Once a method returns, its signal is committed and will be acted on."""
 
     def __init__(self, services: Services, row: RunRow) -> None:
@@ -71,13 +73,12 @@ class Run:
         return list(self.snapshot().reasons)
 
     @property
-    def output(self) -> Any:
+    def output(self) -> Output | None:
         """The final answer, as the agent's `output` type if it has one. None unless the run is completed."""
         snapshot = self.snapshot()
         agent = self._services.runtime.agents.get(self.agent)
-        if agent is None or snapshot.state.ended != "completed":
-            return snapshot.output()
-        return agent.output.load_or_keep(snapshot.output())
+        output, is_typed = snapshot.output(), snapshot.state.ended == "completed"
+        return cast(Output, agent.output.load_or_keep(output) if agent and is_typed else output)
 
     @property
     def reason(self) -> str | None:
@@ -127,6 +128,25 @@ class Run:
         """The run's history, from the fact numbered `after` + 1."""
         return self.snapshot().entries(max(after, 0), limit)
 
+    async def events(self, *, after: int = 0) -> AsyncIterator[TimelineEntry]:
+        """Its facts as they are recorded, until it has ended. It holds no thread while it waits."""
+
+        def read(after: int) -> tuple[list[TimelineEntry], bool]:
+            snapshot = self.snapshot()
+            return snapshot.entries(after, 100), snapshot.ended and snapshot.caught_up
+
+        await asyncio.to_thread(self._services.take_over, [self.id])
+        with self._ledger.waiters.on_loop(self.id) as pause:
+            while True:
+                entries, ended = await asyncio.to_thread(read, after)
+                for entry in entries:
+                    after = entry.seq
+                    yield entry
+                if ended and not entries:
+                    return
+                if not entries:
+                    await pause(1)
+
     def draft(self) -> str:
         """What the model has written so far of a reply that is still streaming. Poll it: the first call asks for it."""
         return self.snapshot().draft()
@@ -139,15 +159,16 @@ class Run:
         """One consistent read, from which its typed views come: `summary()`, `view()` and `entries()`."""
         return RunSnapshot(self._ledger, self.id)
 
-    def wait(self, timeout: Duration | None = None) -> "Run":
+    def wait(self, timeout: Duration | None = None) -> Self:
         """Block until the run has ended, is stuck, or needs someone outside. Raises TimeoutError."""
+        refuse_to_block_host("`await run`")
         time_left = self._begin_wait(timeout)
         with self._ledger.waiters.on(self.id) as pause:
             while left := time_left():
                 pause(left)
         return self
 
-    def __await__(self) -> Generator[Any, None, "Run"]:
+    def __await__(self) -> Generator[Any, None, Self]:
         """As `wait`, without holding a thread. For a timeout, use `asyncio.timeout`."""
         return self._wait_async(None).__await__()
 
@@ -308,7 +329,7 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.agent}>"
 
-    async def _wait_async(self, timeout: Duration | None) -> "Run":
+    async def _wait_async(self, timeout: Duration | None) -> Self:
         # Each look at the ledger borrows a thread, since it may wait for a lock.
         time_left = await asyncio.to_thread(self._begin_wait, timeout)
         with self._ledger.waiters.on_loop(self.id) as pause:

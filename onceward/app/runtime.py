@@ -221,6 +221,15 @@ class Services:
             task()
         return self.dispatcher.sweep()
 
+    def pause_work(self) -> None:
+        """Let the hops that are under way finish, and begin no other until `work` is called again."""
+        stopped, self.steps.draining = self.local, True
+        stopped.close(_EXIT_SECONDS)
+        self.runtime.abandoned_tasks.wait(_EXIT_SECONDS)
+        self.local = stopped.successor()
+        if self.dispatcher.engine is stopped:
+            self.dispatcher.engine = self.local
+
     def close(self, timeout: float | None = None) -> None:
         self._closed = self.steps.draining = True
         self.local.close(timeout)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from onceward.app.runtime import Services
 from onceward.base.errors import ConflictError, NotFoundError
+from onceward.ledger import queries
 from onceward.ledger.commit import RunTransaction
 from onceward.ledger.kv import first_time
 from onceward.ledger.rows import call_id
@@ -28,12 +29,24 @@ def send_signal(services: Services, run_id: str, signal: f.Fact, key: str | None
     with services.ledger.lock(run_id) as run:
         before = run.projected_state().state
         new = key is None or first_time(run.connection, run.row.tenant, run_id, key)
-        after = (
-            run.send_signal(_marked_early(before, signal)).state if new and _accepts(run, before, signal) else before
-        )
+        after = before
+        if new and _accepts(run, before, signal):
+            if isinstance(signal, f.MessageReceived) and before.ended:
+                signal = _reopening(services, run, before, signal)
+            after = run.send_signal(_marked_early(before, signal)).state
     if run.row.unread:
         services.dispatcher.notify(run.row)
     return SentSignal(run_id, before, after, run.now, repeated=not new)
+
+
+def _reopening(services: Services, run: RunTransaction, state: State, message: f.MessageReceived) -> f.Fact:
+    """Turns and time start afresh. Tokens and dollars do not: they limit what a whole conversation may cost."""
+    if (agent := services.runtime.agents.get(run.row.agent)) is None:
+        return message
+    turns = None
+    if agent.max_turns and state.limits.turns:
+        turns = max(state.limits.turns, queries.usage(run.connection, run.row).turns + agent.max_turns)
+    return message.model_copy(update={"turns": turns, "deadline_at": agent.deadline and run.now + agent.deadline})
 
 
 def _marked_early(state: State, signal: f.Fact) -> f.Fact:

@@ -120,6 +120,7 @@ cancellable: ContextVar[list[concurrent.futures.Future[Any]] | None] = ContextVa
 """Where `complete` lists what it waits for, so that another thread can cancel it."""
 
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # By process: a fork has the object, and not its thread.
+_host_loops: list[asyncio.AbstractEventLoop] = []
 _starting = threading.Lock()
 
 
@@ -141,7 +142,7 @@ def run_sync(answer: Any) -> Any:
     """`answer`, awaited if it needs to be. There is one event loop, so that async code can share a client."""
     if not inspect.isawaitable(answer):
         return answer
-    if threading.current_thread().name == "onceward-loop":
+    if asyncio._get_running_loop() is event_loop():
         raise ConfigurationError(
             "Async code made a blocking call that waits for other async code, which would stop both. "
             "Make it with `await asyncio.to_thread(...)`."
@@ -162,7 +163,24 @@ async def _outcome(answer: Awaitable[Any]) -> tuple[Any, BaseException | None]:
         return None, error
 
 
+@contextmanager
+def on_host_loop() -> Iterator[None]:
+    """Meanwhile async user code runs on the calling loop, to which the host's pools and clients belong."""
+    _host_loops.append(loop := asyncio.get_running_loop())
+    try:
+        yield
+    finally:
+        _host_loops.remove(loop)
+
+
+def refuse_to_block_host(instead: str) -> None:
+    if asyncio._get_running_loop() in _host_loops:
+        raise ConfigurationError(f"This would block the event loop on which the tools run. Use {instead}.")
+
+
 def event_loop() -> asyncio.AbstractEventLoop:
+    for loop in _host_loops[-1:]:
+        return loop
     with _starting:
         if os.getpid() not in _loops:
             loop = _loops[os.getpid()] = asyncio.new_event_loop()

@@ -3,16 +3,19 @@
 import ipaddress
 import os
 import signal
-import time
+import socket
+import threading
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from onceward import Onceward
+from onceward import ConfigurationError, Onceward
 from onceward.app.settings import load_env_file, setting
+from onceward.base import threads
 from onceward.base.names import DEFAULT_TENANT, check_tenant
 from onceward.cli.command import As, ExitCode, Json, Tenant, actor_of, open_app
 from onceward.cli.output import Screen, warn
+from onceward.cli.reload import RESTARTED, Reloader
 from onceward.cli.status import actor_option, tenant_option
 from onceward.definitions.approval import SCOPES
 
@@ -25,30 +28,56 @@ _LINK_LIFETIME = 24 * 3600
 def dev(
     port: Annotated[int, typer.Option("--port", metavar="N", min=0, max=65535, help="0 picks a free one.")] = 8000,
     host: Annotated[str, typer.Option("--host", metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    reload: Annotated[bool, typer.Option("--reload/--no-reload", help="Restart when the code changes.")] = True,
     actor: As = None,
     tenant: Tenant = DEFAULT_TENANT,
     json: Json = False,
 ) -> None:
     """Serve the API, the console and the engine, and print a sign-in link."""
     # Imported here, so that no other command waits for Flask.
-    from onceward.cli.server import DevServer, address_of, listen, sync_and_sweep
+    from onceward.cli.server import listen
 
     screen, actor, tenant = Screen(json), actor_of(actor), check_tenant(tenant)
-    with listen(host, port) as listener:
-        address = address_of(listener)
-        load_env_file()
-        os.environ["ONCEWARD_PUBLIC_URL"] = setting("ONCEWARD_PUBLIC_URL") or address
-        with open_app(client_only=False) as app:
-            _, code = app._tokens.issue("link", tenant, actor, SCOPES, _LINK_LIFETIME)
-            server = DevServer(app, listener.dup())
-            try:
-                _show_addresses(screen, app, address, f"{address}/sign-in?code={code}", actor, tenant)
-                _warn_about_setup(app, exposed=not ipaddress.ip_address(listener.getsockname()[0]).is_loopback)
-                while app._services.is_local:
-                    time.sleep(3600)
-                sync_and_sweep(app, address)
-            except KeyboardInterrupt:
-                _stop(app, server)
+    earlier_port, reloader = os.environ.pop(RESTARTED, None), Reloader()
+    with listen(host, int(earlier_port or port)) as listener:
+        try:
+            restarts = _serve(screen, listener, actor, tenant, reloader if reload else None)
+        except ConfigurationError as error:
+            if not earlier_port:
+                raise
+            warn(f"{error}\nWaiting for the next change.")
+            reloader.wait_for_any_change()
+        else:
+            if not restarts:
+                return
+        threads.finish(threading.TIMEOUT_MAX)  # The new code keeps this process's id, so no old call may be cut off.
+        reloader.restart(listener.getsockname()[1])
+
+
+def _serve(screen: Screen, listener: socket.socket, actor: str, tenant: str, reloader: Reloader | None) -> bool:
+    """Until Ctrl-C, or until the code has changed, which is True."""
+    from onceward.cli.server import DevServer, address_of, sync_and_sweep
+
+    address, changed = address_of(listener), threading.Event()
+    load_env_file()
+    os.environ["ONCEWARD_PUBLIC_URL"] = setting("ONCEWARD_PUBLIC_URL") or address
+    with open_app(client_only=False) as app:
+        _, code = app._tokens.issue("link", tenant, actor, SCOPES, _LINK_LIFETIME)
+        server = DevServer(app, listener.dup())
+        try:
+            _show_addresses(screen, app, address, f"{address}/sign-in?code={code}", actor, tenant)
+            _warn_about_setup(app, exposed=not ipaddress.ip_address(listener.getsockname()[0]).is_loopback)
+            if reloader:
+                reloader.watch(changed.set)
+            if not app._services.is_local:
+                sync_and_sweep(app, address, changed)
+            while not changed.wait(1):
+                pass
+            _stop(app, server, "The code has changed. Restarting once the running steps have finished.")
+            return True
+        except KeyboardInterrupt:
+            _stop(app, server, "\nStopping. A running step may finish first; Ctrl-C again stops at once.")
+            return False
 
 
 def _show_addresses(screen: Screen, app: Onceward, address: str, link: str, actor: str, tenant: str) -> None:
@@ -74,9 +103,9 @@ def _warn_about_setup(app: Onceward, *, exposed: bool) -> None:
         warn("INNGEST_DEV is set, so /api/inngest checks no signatures.")
 
 
-def _stop(app: Onceward, server: "DevServer") -> None:
+def _stop(app: Onceward, server: "DevServer", why: str) -> None:
     app._services.steps.draining = True
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda *_: os._exit(ExitCode.INTERRUPTED))
-    warn("\nStopping. A running step may finish first; Ctrl-C again stops at once.")
+    warn(why)
     server.drain()

@@ -9,10 +9,9 @@ import os
 import queue
 import socket
 import threading
-import time
 from collections.abc import Iterable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, NoReturn, cast
+from typing import Any, cast
 from urllib.parse import parse_qsl, urlsplit
 from wsgiref.types import StartResponse, WSGIEnvironment
 
@@ -139,7 +138,7 @@ class DevServer:
                 self._changed.notify_all()
 
 
-def sync_and_sweep(app: Onceward, address: str) -> NoReturn:
+def sync_and_sweep(app: Onceward, address: str, until: threading.Event) -> None:
     """Do for `onceward dev` what a deployment does for an app on an Inngest server.
 
     A dev server forgets its apps when it restarts, so the sync is repeated. Only a change is reported.
@@ -151,13 +150,13 @@ def sync_and_sweep(app: Onceward, address: str) -> NoReturn:
         log.addFilter(lambda record: "/fn/register" not in record.getMessage())
     last_message = None
     with httpx.Client(trust_env=False, timeout=15) as http:
-        while True:
+        while not until.is_set():
             failure = (_sync(http, address) if syncs else None) or _sweep(app)
             message = failure or (f"Synced with Inngest at {services.client.api_origin}." if syncs else None)
             if message and message != last_message:
                 warn(message, "yellow" if failure else "")
             last_message = message
-            time.sleep(_SYNC_RETRY_INTERVAL if failure and syncs else _SWEEP_INTERVAL)
+            until.wait(_SYNC_RETRY_INTERVAL if failure and syncs else _SWEEP_INTERVAL)
 
 
 def _sync(http: httpx.Client, address: str) -> str | None:

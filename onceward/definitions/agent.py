@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, ClassVar, Literal, get_args
+from typing import Any, ClassVar, Generic, Literal, get_args
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
+from typing_extensions import TypeForm, TypeVar
 
 from onceward.base.errors import ConfigurationError
 from onceward.base.names import (
@@ -27,6 +28,7 @@ from onceward.definitions.toolbox import Toolbox
 from onceward.definitions.webhooks import Handler, Webhook
 
 Stop = Literal["cancelled", "timed_out", "failed"]
+Output = TypeVar("Output", covariant=True, default=Any)
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ class Throttle:
             raise ConfigurationError("Throttle's period must be a whole number of seconds, up to 7 days.")
 
 
-class Agent:
+class Agent(Generic[Output]):
     """A definition only; `Onceward.start` makes a run of it.
 
     Args:
@@ -137,7 +139,7 @@ class Agent:
         scopes: Sequence[str] = (),
         description: str = "",
         input: Any = None,
-        output: Any = None,
+        output: TypeForm[Output] = None,  # type: ignore[assignment]  # noqa: RUF013
         conclude: Callable[[Turn, Reply], Any] | None = None,
         upload: Callable[[str], Mapping[str, str | bytes | Path]] | None = None,
         aliases: Sequence[str] = (),

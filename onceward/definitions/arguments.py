@@ -1,5 +1,8 @@
 """What makes two calls' arguments the same."""
 
+import dis
+import inspect
+from collections.abc import Iterator
 from dataclasses import fields as fields_of
 from dataclasses import is_dataclass
 from typing import Any
@@ -54,3 +57,17 @@ def raw(value: Any) -> Any:
         return value if round_trip(value) is not None else None
     except InvalidInputError:
         return repr(value)
+
+
+def arguments_read(hook: object) -> Iterator[str]:
+    """The attributes that `hook(ctx, args)` is sure to read from `args`: those before its first branch."""
+    if not inspect.isfunction(hook) or (code := hook.__code__).co_argcount != 2 or code.co_exceptiontable:
+        return
+    args, loaded = code.co_varnames[1], None
+    for step in dis.get_instructions(code):
+        names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+        if step.opcode in dis.hasjrel or ("STORE_FAST" in step.opname and args in names):
+            return
+        if loaded == args and step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            yield step.argval
+        loaded = names[-1] if "LOAD_FAST" in step.opname else None

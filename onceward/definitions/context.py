@@ -3,7 +3,9 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic
+
+from typing_extensions import TypeVar
 
 from onceward.base.errors import ConfigurationError
 from onceward.definitions.files import Files
@@ -18,10 +20,12 @@ TRANSACT = "transact"
 """In the scratch of a `Transactional` call: what runs the tool's function in a transaction."""
 TRANSACTION = "transaction"
 
+D = TypeVar("D", covariant=True, default=Any)
+
 
 @dataclass(frozen=True, kw_only=True)
-class Context:
-    """Passed to a tool whose first parameter is `ctx`, and to every callback."""
+class Context(Generic[D]):
+    """Passed to a tool whose first parameter is `ctx`, and to every callback. `Context[Shop]` types its `deps`."""
 
     run_id: str
     agent: str
@@ -32,6 +36,8 @@ class Context:
     idempotency_key: str
     """The same on every attempt of this call. Hand it to the target."""
     attempt: int = 1
+    deps: D = field(default=None, repr=False, compare=False)  # type: ignore[assignment]
+    """The app's own objects, such as its pools and clients: `Onceward(deps=...)`."""
     interrupted: threading.Event = field(default_factory=threading.Event, repr=False, compare=False)
     """Set when the run is cancelled or the call's time is up, so that long work can stop early."""
     _connect: "Callable[[str, Context], httpx.Client] | None" = field(default=None, repr=False, compare=False)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import zip_longest
-from types import MethodType, SimpleNamespace, UnionType
+from types import MethodType, NoneType, SimpleNamespace, UnionType
 from typing import Annotated, Any, Concatenate, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
 from weakref import WeakValueDictionary
 
@@ -18,13 +18,13 @@ import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
 from pydantic.fields import FieldInfo
 
-from onceward.base.errors import ConfigurationError, InvalidInputError, NotAllowedError
+from onceward.base.errors import ConfigurationError, InvalidInputError, NotAllowedError, choices
 from onceward.base.names import check_aliases, check_count, check_name, check_scopes
 from onceward.base.schemas import Shape, stored_form, validate
 from onceward.base.serialization import fingerprint, round_trip
 from onceward.base.units import Duration, positive_seconds
 from onceward.definitions.approval import Approval
-from onceward.definitions.arguments import Place, differences, raw, without
+from onceward.definitions.arguments import Place, arguments_read, differences, raw, without
 from onceward.definitions.context import TRANSACT, CallHook, Context
 from onceward.definitions.effects import Effect, Read, Reconciled, ToolError, Transactional
 
@@ -48,6 +48,7 @@ class Signature:
     context_parameter: str | None
     parameters: dict[str, str]
     """Parameter names to the model's field names. They differ only where pydantic reserves the name."""
+    needs_deps: bool
 
 
 def layers(function: Any) -> list[Any]:
@@ -85,15 +86,18 @@ def read_signature(name: str, function: Callable[..., Any]) -> Signature:
     hints = _hints(name, layers(function)[-1], free)
     fields: dict[str, Any] = {}
     parameters: dict[str, str] = {}
-    context_parameter = None
+    context_parameter, needs_deps = None, False
     for parameter in free:
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise ConfigurationError(
                 f"Tool {name!r} has the parameter '{parameter}'. A model can give only named ones."
             )
         hint = hints.get(parameter.name, Any)
-        if hint is Context or (parameter.name == "ctx" and hint is Any):
+        if Context in (hint, typing.get_origin(hint)) or (parameter.name == "ctx" and hint is Any):
             context_parameter = parameter.name
+            needs_deps = any(
+                x not in (Any, NoneType) and NoneType not in typing.get_args(x) for x in typing.get_args(hint)
+            )
             continue
         if parameter.default is None and hint is not Any:
             hint = hint | None
@@ -117,7 +121,7 @@ def read_signature(name: str, function: Callable[..., Any]) -> Signature:
             f"Tool {name!r} has a parameter whose type has no JSON form. Use types that pydantic can validate. "
             f"({error.message.splitlines()[0]})"
         ) from None
-    return Signature((doc.description or "").strip(), model, schema, context_parameter, parameters)
+    return Signature((doc.description or "").strip(), model, schema, context_parameter, parameters, needs_deps)
 
 
 def schema_of(model: type[BaseModel]) -> dict[str, Any]:
@@ -287,6 +291,10 @@ class Tool(Generic[P, R]):
     @property
     def writes(self) -> bool:
         return not isinstance(self.effect, Read)
+
+    @property
+    def needs_deps(self) -> bool:
+        return self._signature.needs_deps
 
     @property
     def kind(self) -> Literal["read", "ordered", "write"]:
@@ -464,6 +472,15 @@ class Tool(Generic[P, R]):
             raise ConfigurationError(f"{who} needs identity= to be a function of (ctx, args).")
         if self.undo is not None:
             self.check_undo(self.undo)
+        look_up = self.effect.fn if isinstance(self.effect, Reconciled) else None
+        hooks = [("identity", self.identity), ("look-up", look_up)]
+        hooks += [(name, getattr(rule, name)) for rule in self.approvals for name in ("when", "preview")]
+        fields = self._signature.model.model_fields
+        for what, hook in hooks:
+            for name in (x for x in arguments_read(hook) if x not in fields and not hasattr(self._signature.model, x)):
+                raise ConfigurationError(
+                    f"The {what} of tool {self.name!r} reads args.{name}, which the tool lacks. {choices(name, fields)}"
+                )
         if self.identity and (self.repeatable or not self.writes):
             raise ConfigurationError(
                 f"{who} has an identity, which says that its write happens once, but is also repeatable or a read. "

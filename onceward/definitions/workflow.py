@@ -6,13 +6,13 @@ import typing
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, Concatenate, Generic, Literal, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Concatenate, Generic, Literal, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, cast, overload
 from uuid import UUID
 
 from onceward.base.errors import ConfigurationError, InvalidInputError, OncewardError
 from onceward.base.schemas import Shape
 from onceward.base.units import Duration, seconds
-from onceward.definitions.agent import Agent, Schedule, Stop, Throttle
+from onceward.definitions.agent import Agent, Output, Schedule, Stop, Throttle
 from onceward.definitions.context import Context
 from onceward.definitions.messages import Message, Result
 from onceward.definitions.pending import ask_person, wait_for_signal, wait_for_time
@@ -103,10 +103,11 @@ class Flow:
             return tool.output.load_or_keep(value)
         return value if isinstance(tool, str) else tool.load_result(value)
 
-    async def run(self, agent: Agent | str, input: Any = None) -> Any:
+    async def run(self, agent: Agent[Output] | str, input: Any = None) -> Output:
         """Start an agent as a child run, and return its output."""
         value = _value_of(await self._execution.request(_name(agent), {"input": input}))
-        return value if isinstance(agent, str) else agent.output.load_or_keep(value)
+        output: Output = value if isinstance(agent, str) else agent.output.load_or_keep(value)
+        return output
 
     async def attempt(self, tool: AnyTool | Agent | str, /, *args: Any, **kwargs: Any) -> Result:
         """As `call`, but returns how it went: its status, the arguments as approved, and whether it was a repeat."""
@@ -193,7 +194,7 @@ class _Options(TypedDict, total=False):
     burst: Duration
 
 
-class Workflow(Agent, Generic[P, R]):
+class Workflow(Agent[R], Generic[P, R]):
     """What `@workflow` makes: an agent that code drives."""
 
     driver = "workflow"
@@ -226,7 +227,7 @@ class Workflow(Agent, Generic[P, R]):
             name,
             description=(doc_of(function) or "") if description is None else description,
             input=hints.get(parameters[1]) if self.takes_input else None,
-            output=hints.get("return"),
+            output=cast(Any, hints.get("return")),
             **options,
         )
 

@@ -12,7 +12,7 @@ from onceward.definitions.context import CallHook
 from onceward.definitions.effects import ToolError
 from onceward.effects.call import Bound
 from onceward.state import facts as f
-from onceward.telemetry.errors import describe_error
+from onceward.telemetry.errors import describe_error, report
 from onceward.telemetry.tracing import run_callback
 from onceward.worker.hop import Hop
 
@@ -32,7 +32,8 @@ def gate(hop: Hop, bound: Bound, repeats: str | None = None) -> Cleared | f.Appr
     """
     if bound.call.request and bound.call.request.answer == "approved":
         bound.tool.confirm(bound.ctx)
-    rules = _rules(bound) or ([_AGAIN] if repeats else [])
+    faults: list[str] = []
+    rules = _rules(bound, faults) or ([_AGAIN] if repeats else [])
     if not rules:
         return Cleared()
     preview = _preview(bound, rules)
@@ -46,6 +47,7 @@ def gate(hop: Hop, bound: Bound, repeats: str | None = None) -> Cleared | f.Appr
                 )
             if repeats:
                 why_again = f"This was done before, by {repeats}. Do it again? {why_again or ''}"
+            why_again = " ".join([*faults, why_again or ""]).strip() or None
             return f.ApprovalRequested(
                 call=bound.call.number,
                 request=0,  # Numbered by `numbered`, as several gates can run at once.
@@ -59,7 +61,7 @@ def gate(hop: Hop, bound: Bound, repeats: str | None = None) -> Cleared | f.Appr
                 escalate_at=hop.now + seconds(rule.escalate_after) if rule.escalate_to else None,
                 votes=tuple(counted),
                 other_votes=tuple(vote for vote in votes if vote not in counted),
-                why_again=why_again and why_again.strip(),
+                why_again=why_again,
                 repeats=repeats,
                 undoes=bound.call.undoes,
             )
@@ -69,7 +71,7 @@ def gate(hop: Hop, bound: Bound, repeats: str | None = None) -> Cleared | f.Appr
 
 def preview_of(bound: Bound) -> Any:
     """What an approver of these arguments is shown. Runs user code."""
-    return _preview(bound, _rules(bound))
+    return _preview(bound, _rules(bound, []))
 
 
 def _share_out(hop: Hop, rules: list[Approval], votes: tuple[str, ...]) -> list[list[str]]:
@@ -127,12 +129,16 @@ def _identity(bound: Bound, args: dict[str, Any]) -> str:
     return fingerprint(identity and _call(bound, "identity", identity, args))
 
 
-def _rules(bound: Bound) -> list[Approval]:
+def _rules(bound: Bound, faults: list[str]) -> list[Approval]:
+    """A rule whose `when` raises applies, and `faults` then says so, for the approver to read."""
+
     def applies(rule: Approval) -> bool:
         try:
             verdict = rule.when and _call(bound, "when", rule.when, bound.stored)
             return verdict is None or bool(verdict)  # A forgotten `return` must not open the gate.
-        except Exception:
+        except Exception as error:
+            faults.append(f"This is asked because the rule's `when` raised {describe_error(error)}.")
+            report("The `when` of %s raised, so its call needs approval.", bound.tool.name, error=error)
             return True
 
     rules, call = [rule for rule in bound.tool.approvals if applies(rule)], bound.call

@@ -76,6 +76,8 @@ async def bind(
     if lacking := ", ".join(sorted(tool.scopes.difference(hop.tools_for(call).scopes))):
         caller = (call.undoes and call.undoes.agent) or hop.row.agent
         return failed(call, f"Not run: {tool.name!r} needs the scope {lacking}, which {caller!r} lacks.")
+    if tool.needs_deps and hop.runtime.deps is None:
+        return f.RunStuck(reason=f"Tool {tool.name!r} needs ctx.deps. Give Onceward(deps=...), then retry the run.")
     return Bound(call, tool, stored, hop.context(call, stored, key))
 
 

@@ -111,6 +111,12 @@ class LocalEngine:
         if self._sweeper.is_alive() and self._sweeper is not threading.current_thread():
             self._sweeper.join(None if timeout is None else max(give_up_at - time.monotonic(), 0))
 
+    def successor(self) -> "LocalEngine":
+        """A closed engine stays closed. This one takes its place, and opens only when it is told to."""
+        engine = LocalEngine(self._ledger, self._agents)
+        engine.steps, engine.sweep, engine.on_open, engine.client_only = self.steps, self.sweep, self.on_open, True
+        return engine
+
     @property
     def is_busy(self) -> bool:
         """Something is at work, or waits only for its turn."""

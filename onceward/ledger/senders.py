@@ -17,6 +17,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from onceward.base.debugger import is_editor_attached
 from onceward.base.errors import LedgerError
 from onceward.ledger import kv, processes
 from onceward.ledger.database import Database
@@ -60,7 +61,7 @@ class Senders:
         """The id of a new attempt, which counts as running until `end`. Call it before the intent's transaction."""
         with self._lock:
             attempt = f"{self._name()}.{secrets.token_urlsafe(4)}"
-            if keyless and self._period and processes.can_arm():
+            if keyless and self._period and processes.can_arm() and not is_editor_attached():
                 if not self._renewing:  # First, so that no watchdog is armed which nothing would put off.
                     threading.Thread(target=self._renew, name="onceward-watchdog", daemon=True).start()
                     self._renewing = True

@@ -3,13 +3,16 @@
 import inspect
 from collections.abc import Awaitable, Callable
 from types import EllipsisType
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, overload
 
 from onceward.base.threads import run_sync
 from onceward.base.units import Duration, positive_seconds
 from onceward.definitions.agent import Agent
+from onceward.definitions.context import Context
 from onceward.definitions.messages import Model, ModelError, Reply, ToolCall, Turn, Usage
-from onceward.definitions.tool import AnyTool
+from onceward.definitions.tool import AnyTool, Tool
+
+P = ParamSpec("P")
 
 
 class FunctionModel(Model):
@@ -58,9 +61,19 @@ def _checked(answer: object, turn: Turn) -> Reply:
     return answer
 
 
-def call(tool: str | AnyTool | Agent, /, **args: Any) -> ToolCall:
-    """`call("pay", invoice="A-1")`"""
-    return ToolCall(tool if isinstance(tool, str) else tool.name, args)
+@overload
+def call(tool: Tool[Concatenate[Context, P], Any], /, *args: P.args, **kwargs: P.kwargs) -> ToolCall: ...
+@overload
+def call(tool: Tool[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> ToolCall: ...
+@overload
+def call(tool: str | Agent, /, **kwargs: Any) -> ToolCall: ...
+def call(tool: str | AnyTool | Agent, /, *args: Any, **kwargs: Any) -> ToolCall:
+    """`call(pay, invoice="A-1")`, which a type checker checks; or by name, `call("pay", invoice="A-1")`."""
+    if isinstance(tool, Tool):
+        return ToolCall(tool.name, tool.named(args, kwargs))
+    if args:
+        raise TypeError("A call by name, or of an agent, takes its arguments by name.")
+    return ToolCall(tool if isinstance(tool, str) else tool.name, kwargs)
 
 
 def reply(

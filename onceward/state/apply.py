@@ -66,7 +66,7 @@ def apply(state: State, fact: f.Fact) -> State:
             erased = "Its content has been erased."
             return State(seq=seq, ended=fact.status, usage=fact.usage, children_started=fact.children, reason=erased)
         case f.MessageReceived():
-            return _steered(heard_from(state, fact.actor))
+            return _steered(heard_from(_renewed(state, fact), fact.actor))
         case f.SignalReceived():
             return replace(state, signals=state.signals | {seq: KeptSignal(fact.name, fact.actor)})
         case f.WorkflowAdvanced():
@@ -172,6 +172,12 @@ def _stopped(state: State, fact: f.StopRequested) -> State:
         deadline_at=None,
         reason=fact.reason and clip(fact.reason, 2000),
     )
+
+
+def _renewed(state: State, message: f.MessageReceived) -> State:
+    if message.turns is not None:
+        state = replace(state, limits=state.limits.model_copy(update={"turns": message.turns}))
+    return replace(state, deadline_at=message.deadline_at or state.deadline_at)
 
 
 def _steered(state: State) -> State:

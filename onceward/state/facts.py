@@ -180,6 +180,10 @@ class MessageReceived(Fact, kind="message.received"):
     actor: str | None = None
     forwarded: bool = False
     """It was sent to an ancestor."""
+    turns: int | None = None
+    """If it reopens the run: the new limit on turns, which start afresh."""
+    deadline_at: float | None = None
+    """And the new deadline."""
 
 
 class SignalReceived(Fact, kind="signal.received"):

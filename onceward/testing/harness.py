@@ -55,8 +55,8 @@ class Harness:
         """The ledger's time. It starts at the real one."""
         return moment(self._clock.now())
 
-    def deploy(self, app: Onceward, *, models: Mapping[str, Model] | None = None) -> Onceward:
-        """A copy of `app` on this harness, with `models` in place of those of the agents that it names.
+    def deploy(self, app: Onceward, *, models: Mapping[str, Model] | None = None, deps: object = None) -> Onceward:
+        """A copy of `app` on this harness, with `models` in place of those of the agents that it names, and `deps`.
 
         Deploy again to go on with the same runs under other code. The engine then starts empty.
         """
@@ -67,6 +67,7 @@ class Harness:
         copied = copy_app(app, self.home, models or {})
         self._open.callback(copied.close)
         self._app, services = copied, copied._services
+        services.runtime.deps = app._services.runtime.deps if deps is None else deps
         connect(services.ledger.database, self._clock)
         services.local.client_only = True
         services.local.close()  # The driver takes its place.

@@ -13,10 +13,7 @@ def build_blueprint(app: AdminApplication, authenticate: Authenticate | None, *,
     for front in (api.build(app, access), hooks.build(app), console.build(app, access)):
         blueprint.register_blueprint(front)
     services = app._services
-    if services.is_local:
-        # No endpoint: the local engine calls the steps directly.
-        blueprint.record_once(lambda _: services.work())
-    elif services.own_client and steps:
+    if steps and services.own_client and not services.is_local:  # The local engine calls the steps directly.
         from onceward.web import endpoint
 
         blueprint.register_blueprint(endpoint.build(services))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+from onceward.base.debugger import is_debugging
 from onceward.base.errors import LedgerError, NotFoundError
 from onceward.base.serialization import fingerprint
 from onceward.base.threads import time_for_work
@@ -95,8 +96,10 @@ class Hop:
 
     def run_context(self) -> Context:
         """For work that serves no one call."""
-        row, actor = self.row, self.state.actor
-        return Context(run_id=row.id, agent=row.agent, tenant=row.tenant, actor=actor, call_id="", idempotency_key="")
+        row, actor, deps = self.row, self.state.actor, self.runtime.deps
+        return Context(
+            run_id=row.id, agent=row.agent, tenant=row.tenant, actor=actor, call_id="", idempotency_key="", deps=deps
+        )
 
     def retry_at(self, failures: int, retry_after: float | None = None) -> float:
         return self.now + (
@@ -130,6 +133,8 @@ class Hop:
         """
         beat = min(1.0, self.ledger.timeouts.lease / 4)
         while not await task.wait(min(0.25 if meanwhile and meanwhile() else beat, beat, task.remaining)):
+            if is_debugging():
+                task.restart_clock()
             if not task.remaining:
                 return False
             self._heartbeat()

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 from onceward.base.errors import ConfigurationError
 from onceward.definitions.approval import Roles
@@ -50,6 +50,7 @@ class Runtime(ABC):
         self.ledger = ledger
         self.dispatcher = dispatcher
         self.roles = roles
+        self.deps: Any = None
         self.credentials: Credentials | None = None
         self.undo_names: frozenset[str] = frozenset()
         """Of every tool that undoes another."""
@@ -97,6 +98,7 @@ class Runtime(ABC):
             actor=state.actor,
             call_id=call_id(run.id, call.number),
             idempotency_key=key,
+            deps=self.deps,
             attempt=max(call.attempts, call.failures) + 1,
             _toolbox=tools.catalog if tools else None,
             _files=open_workspace(self.ledger.blobs, run.tenant, state.workspace),

@@ -67,6 +67,9 @@ class Task:
     def remaining(self) -> float:
         return max(0.0, self.deadline - time.monotonic())
 
+    def restart_clock(self) -> None:
+        self.deadline = time.monotonic() + min(self.limit, time_for_work())
+
     async def wait(self, seconds: float) -> bool:
         """Whether it is done. This may return sooner, when the run is sent a signal."""
         if not self.done:
@@ -97,7 +100,7 @@ class Task:
             for future in self._awaited:
                 future.cancel()
             if self._on_loop:
-                event_loop().call_soon_threadsafe(self._on_loop.cancel)
+                self._on_loop.get_loop().call_soon_threadsafe(self._on_loop.cancel)
         return True
 
     def _begin(self, run: Coroutine[Any, Any, None], context: contextvars.Context) -> None:
@@ -109,7 +112,7 @@ class Task:
         event_loop().call_soon_threadsafe(self._go_on, run, context, busy)
 
     def _go_on(self, run: Coroutine[Any, Any, None], context: contextvars.Context, busy: ExitStack) -> None:
-        self._on_loop = event_loop().create_task(run, context=context)
+        self._on_loop = asyncio.create_task(run, context=context)
         self._on_loop.add_done_callback(lambda _: busy.close())
         if self._cancelled:
             self._on_loop.cancel()

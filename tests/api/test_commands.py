@@ -113,3 +113,24 @@ def test_dev_serves_a_run_and_lets_its_write_finish_when_told_to_stop(desk, requ
         assert app._tokens.check(said["sign_in"].removeprefix(f"{said['url']}/sign-in?code="), "link").actor == "zoe"
         (settled,) = (each.data for each in app.run(run["id"]).facts() if each.kind == "call.settled")
         assert (settled["status"], settled["result"]["value"]) == ("done", said["url"])
+
+
+@pytest.mark.slow
+def test_dev_reloads_when_the_code_changes_and_outlasts_a_mistake(desk):
+    source = "from onceward import *\napp = Onceward([Agent({!r})])\n".format
+    Path("service.py").write_text(source("first"))
+    variables = os.environ | {"ONCEWARD_APP": "service:app", "PYTHONPATH": str(ROOT)}
+    command = [sys.executable, "-m", "onceward", "dev", "--port", "0", "--json"]
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, env=variables, text=True) as dev:
+        try:
+            first = json.loads(dev.stdout.readline())
+            Path("service.py").write_text("def broken(")
+            await_line(dev, "Waiting for the next change")
+            Path("service.py").write_text(source("second"))
+            second = json.loads(dev.stdout.readline())
+            assert (second["agents"], second["url"]) == (["second"], first["url"])
+            assert httpx.get(f"{first['url']}/healthz", trust_env=False).status_code == 200
+            dev.send_signal(signal.SIGTERM)
+            assert dev.wait(60) == 0
+        finally:
+            dev.kill()

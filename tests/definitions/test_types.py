@@ -17,7 +17,8 @@ import asyncio
 from dataclasses import dataclass
 from typing import assert_type
 
-from onceward import Context, Flow, Keyed, Read, tool, workflow
+from onceward import Agent, Context, Flow, Keyed, Onceward, Read, tool, workflow
+from onceward.models import call
 
 
 @dataclass
@@ -41,8 +42,9 @@ async def refund(ctx: Context, ticket: str, cents: int) -> str:
 
 
 @tool
-def note(ctx: Context, text: str) -> bool:
-    return True
+def note(ctx: Context[Order], text: str) -> bool:
+    print(ctx.deps.euros)  # wrong
+    return ctx.deps.cents > 0
 
 
 @workflow
@@ -67,6 +69,17 @@ async def settle(flow: Flow, ticket: str) -> str:
     print(order.euros)  # wrong
     print(await flow.call(refund, ticket, order.cents) + 1)  # wrong
     return order  # wrong
+
+
+async def main(app: Onceward) -> None:
+    assert_type(app.start(Agent("a", output=Order)).wait().output, Order | None)
+    assert_type(app.start(Agent("a", output=list[int])).output, list[int] | None)
+    assert_type(app.start(Agent("a", output=int | str)).output, int | str | None)
+    assert_type((await app.start(settle, "T-1")).output, str | None)
+    call(refund, ticket="T-1", cents=1)
+    call("refund", anything=1)
+    call(refund, ticket="T-1", centz=1)  # wrong
+    call(find, ticket=1)  # wrong
 """
 
 

@@ -20,6 +20,9 @@ from onceward.web.uploads import redirect_to_store
 
 operations = ApiOperations()
 
+HANDED_OVER = "onceward.streams"
+"""In an ASGI scope: a list for the stream that the server is to go on with, on its event loop."""
+
 _PAGE = 100
 _KEEP_ALIVE = 10
 _PAUSE_RUNNING, _PAUSE_WAITING = 0.1, 0.4
@@ -83,13 +86,36 @@ def follow_run(caller: Caller, run_id: str, query: schemas.Since) -> flask.Respo
         if read_page(caller, run, after, 0).ended:
             return flask.Response(status=204, headers=_HEADERS)
     gone = flask.request.environ.get("waitress.client_disconnected", lambda: False)
-    response = flask.Response(_stream(caller, run, after, gone), headers=_HEADERS, mimetype="text/event-stream")
-    response.call_on_close(caller.streams.take(caller.principal))
+    stream, handed_over = (
+        _stream(caller, run, after, gone),
+        flask.request.environ.get("asgi.scope", {}).get(HANDED_OVER),
+    )
+    release = caller.streams.take(caller.principal, holds_thread=handed_over is None)
+    if handed_over is not None:
+        handed_over.append(_closing(stream, release))
+        return flask.Response(iter([next(handed_over[0])]), headers=_HEADERS, mimetype="text/event-stream")
+    response = flask.Response(_sleeping(stream), headers=_HEADERS, mimetype="text/event-stream")
+    response.call_on_close(release)
     return response
 
 
-def _stream(caller: Caller, run: Run, after: int, gone: Callable[[], bool]) -> Iterator[str]:
-    """However it stops short of `end`, the reader reconnects and loses nothing."""
+def _sleeping(stream: Iterator[str | float]) -> Iterator[str]:
+    for item in stream:
+        if isinstance(item, str):
+            yield item
+        else:
+            time.sleep(item)
+
+
+def _closing(stream: Iterator[str | float], release: Callable[[], None]) -> Iterator[Any]:
+    try:
+        yield from stream
+    finally:
+        release()
+
+
+def _stream(caller: Caller, run: Run, after: int, gone: Callable[[], bool]) -> Iterator[str | float]:
+    """Text to send, and seconds to pause. However it stops short of `end`, the reader reconnects and loses nothing."""
     # Lambda sends nothing until the stream has ended, so there each connection reads once.
     lifetime = caller.streams.lifetime if time_left() == math.inf else 0
     began = checked = time.monotonic()
@@ -112,8 +138,8 @@ def _stream(caller: Caller, run: Run, after: int, gone: Callable[[], bool]) -> I
         report("The stream of %s broke off.", run.id, error=error, run_id=run.id)
 
 
-def _poll(caller: Caller, run: Run, after: int) -> Iterator[str]:
-    """The events of each read of the ledger; often none. Polling lets any process serve any run's stream."""
+def _poll(caller: Caller, run: Run, after: int) -> Iterator[str | float]:
+    """The events of each read of the ledger, and pauses. Polling lets any process serve any run's stream."""
     sent, shown = None, ""
     while True:
         page = read_page(caller, run, after, _PAGE)
@@ -132,7 +158,7 @@ def _poll(caller: Caller, run: Run, after: int) -> Iterator[str]:
             shown = page.draft
         yield "".join(events)
         if not page.more:
-            time.sleep(_PAUSE_WAITING if page.status in ("waiting", "stuck") else _PAUSE_RUNNING)
+            yield _PAUSE_WAITING if page.status in ("waiting", "stuck") else _PAUSE_RUNNING
 
 
 def _event(name: str, data: Any) -> str:

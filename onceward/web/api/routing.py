@@ -27,9 +27,9 @@ Handler = TypeVar("Handler", bound=Callable[..., BaseModel | flask.Response])
 
 
 class StreamLimit:
-    """Limits the open event streams, since each holds a thread of the server."""
+    """Limits the open event streams, since each polls the ledger, and under WSGI holds a thread."""
 
-    def __init__(self, most: int, lifetime: float) -> None:
+    def __init__(self, most: int | None, lifetime: float) -> None:
         self.lifetime = lifetime
         self._most = most
         self._open: Counter[tuple[str, str]] = Counter()
@@ -37,16 +37,18 @@ class StreamLimit:
 
     @classmethod
     def from_settings(cls) -> "StreamLimit":
-        most = setting("ONCEWARD_MAX_STREAMS") or "32"
-        if not re.fullmatch("[0-9]{1,6}", most):
+        most = setting("ONCEWARD_MAX_STREAMS")
+        if most and not re.fullmatch("[0-9]{1,6}", most):
             raise ConfigurationError(f"ONCEWARD_MAX_STREAMS is {most!r}. Give a whole number, or 0 for no streams.")
-        return cls(int(most), duration("ONCEWARD_STREAM_LIFETIME", 300))
+        return cls(int(most) if most else None, duration("ONCEWARD_STREAM_LIFETIME", 300))
 
-    def take(self, principal: Principal) -> Callable[[], None]:
+    def take(self, principal: Principal, *, holds_thread: bool) -> Callable[[], None]:
         """Returns a function that releases it. One actor gets half at most, and so cannot shut out the rest."""
-        who = principal.tenant, principal.actor
+        who, most = (principal.tenant, principal.actor), self._most
+        if most is None:
+            most = 32 if holds_thread else 256
         with self._lock:
-            if self._open.total() >= self._most or 2 * self._open[who] >= self._most:
+            if self._open.total() >= most or 2 * self._open[who] >= most:
                 raise TooManyRequests("No more streams can be open. Close one, or poll the run's facts.", retry_after=5)
             self._open[who] += 1
         held = [who]
