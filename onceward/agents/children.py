@@ -9,6 +9,7 @@ from onceward.base.serialization import fingerprint
 from onceward.base.units import seconds
 from onceward.definitions.agent import Agent
 from onceward.effects.call import failed, no_such_tool
+from onceward.ledger.blobs import read_manifest
 from onceward.ledger.rows import RunRow, new_run_id
 from onceward.ledger.store import Ledger, NewRun
 from onceward.state import facts as f
@@ -93,6 +94,7 @@ def _child(hop: AgentHop, child: Agent, call: Call) -> NewRun:
         "forkers": hop.state.forkers,
         "steerers": hop.state.steerers,
         "workspace": hop.state.workspace,
+        "attached": _attached(hop, call),
         "depth_left": hop.state.depth_left - 1,
         "deadline_at": min(
             filter(None, [hop.state.deadline_at, child.deadline and hop.now + child.deadline]), default=None
@@ -102,6 +104,14 @@ def _child(hop: AgentHop, child: Agent, call: Call) -> NewRun:
     run = new_run(hop.ledger, child, child.input.store(given), hop.row.tenant, parent=parent, **details)
     run.row.adopt(hop.row)
     return run
+
+
+def _attached(hop: AgentHop, call: Call) -> tuple[f.Attached, ...]:
+    paths = hop.fact(call.reply_seq).asked(call.number).files
+    files = read_manifest(hop.ledger.blobs, hop.row.tenant, hop.state.workspace) if paths else {}
+    if missing := next((path for path in paths if path not in files), None):
+        raise InvalidInputError(f"There is no file {missing!r:.200} in the workspace.")
+    return tuple(f.Attached(path=path, size=files[path].size, digest=files[path].digest) for path in paths)
 
 
 def arguments_for(child: Agent, input: Any) -> Any:

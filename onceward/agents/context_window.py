@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from onceward.agents.attachments import carried_files
 from onceward.agents.children import offered_as_tool
 from onceward.agents.model_call import MAX_OVERFLOWS, NoReply, NotAccepted, available_models, consult
 from onceward.agents.runtime import AgentHop
@@ -15,6 +16,11 @@ from onceward.state.run import CHARACTERS_PER_TOKEN
 
 _FULL = 0.75  # The rest is for the reply, and for the error in the estimate.
 _SMALLEST = 500
+
+
+def window_limit(hop: AgentHop, models: list[Model]) -> int:
+    limit = int(min(model.context_window for model in models) * _FULL)
+    return max(min(limit, hop.state.window.ceiling or limit), _SMALLEST)
 
 
 async def new_window(hop: AgentHop, agent: Agent, models: list[Model]) -> f.WindowOpened:
@@ -33,8 +39,7 @@ async def new_window(hop: AgentHop, agent: Agent, models: list[Model]) -> f.Wind
         f.Offered(name=each.name, description=each.description, parameters=each.schema) for each in tools.values()
     ]
     offered += [offered_as_tool(hop.runtime.agents[name]) for name in agent.children]
-    limit = int(min(model.context_window for model in models) * _FULL)
-    limit = max(min(limit, hop.state.window.ceiling or limit), _SMALLEST)
+    limit = window_limit(hop, models)
     suggestions = None
     if toolbox := hop.runtime.toolboxes.get(agent.name):
         task = preview(hop.fact(1).input)
@@ -42,7 +47,7 @@ async def new_window(hop: AgentHop, agent: Agent, models: list[Model]) -> f.Wind
     return f.WindowOpened(system=system.strip(), tools=tuple(offered), limit=limit, suggestions=suggestions)
 
 
-async def compact(hop: AgentHop, agent: Agent) -> list[f.Fact]:
+async def compact(hop: AgentHop, agent: Agent, *, keep_files: bool = True) -> list[f.Fact]:
     """Runs only when no call is open, so it cannot part a call from its result."""
     models = available_models(hop, agent)
     window = await new_window(hop, agent, models)
@@ -51,7 +56,8 @@ async def compact(hop: AgentHop, agent: Agent) -> list[f.Fact]:
     with hop.runtime.conversations.of(hop.row, hop.state) as conversation:
         summary = reply.text.strip() or compaction.digest(conversation, room // 10)
         opening, steers, writes = compaction.opening(conversation, shown(hop.fact(1).input, 1), summary, room // 2)
-    carried = {"steers": steers.lines, "steers_dropped": steers.dropped}
+        files = carried_files(conversation, window.limit if keep_files else 0, hop.state.window.overflows)
+    carried = {"shown": files, "steers": steers.lines, "steers_dropped": steers.dropped}
     carried |= {"writes": writes.lines, "writes_dropped": writes.dropped}
     return [*fallen, window.model_copy(update={"opening": opening, "usage": reply.usage} | carried)]
 

@@ -53,7 +53,8 @@ class Conversations:
             folded = self._cache.pop(run.id, None)
         first = state.window.fold_from
         if folded is None or folded.seq < first or not self._catch_up(run, folded, folded.seq):
-            folded = _Folded(Conversation(partial(self._ledger.load, run.tenant)))
+            load, read_blob = partial(self._ledger.load, run.tenant), partial(self._ledger.blobs.get, run.tenant)
+            folded = _Folded(Conversation(load, read_blob))
             self._catch_up(run, folded, first)
         yield folded.conversation
         with self._lock:

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from onceward.agents.context_window import compact, new_window
+from onceward.agents.attachments import Asker, show_new_files
+from onceward.agents.context_window import compact, new_window, window_limit
 from onceward.agents.model_call import (
     MAX_CORRECTIONS,
     MAX_OVERFLOWS,
@@ -25,6 +26,7 @@ from onceward.definitions.effects import ToolError
 from onceward.definitions.messages import Message, Reply, ToolSpec, Turn, Usage
 from onceward.definitions.toolbox import CALL_TOOL, unwrapped
 from onceward.state import facts as f
+from onceward.state.conversation import as_sent
 from onceward.state.run import replace
 from onceward.worker.task import Task
 
@@ -36,19 +38,22 @@ _CUT_OFF = (
 
 async def ask_model(hop: AgentHop, agent: Agent) -> list[f.Fact]:
     models = available_models(hop, agent)
+    if shown := await show_new_files(hop, models, window_limit(hop, models)):
+        return [shown]  # In a hop of its own, since the window may now be full.
     opening = [] if hop.state.window.seq else [await new_window(hop, agent, models)]
     turn, taken_ids = _turn(hop, agent, opening)
     if turn.results and (toolbox := hop.runtime.toolboxes.get(agent.name)):
         await hop.best_effort(partial(toolbox.observe, turn, hop.run_context()))
     try:
-        fallen, reply = await consult(hop, models, turn, lambda model, turn: model._begin_reply(turn), streams=True)
+        fallen, reply = await consult(hop, models, turn, ask := Asker(hop), streams=True)
     except NotAccepted as error:
         if not _new_window_may_help(hop, error):
             raise
         try:
-            return [error.failure, *await compact(hop, agent)]
+            return [error.failure, *await compact(hop, agent, keep_files=error.why != "refused")]
         except NoReply as second:
             raise NoReply(error.failure, *second.facts) from None
+    fallen += ask.refusals(reply)
     usage = replace(reply.usage, turns=1)
     if reply.stop == "truncated":
         if _met_the_window(hop, usage) and hop.state.window.overflows < MAX_OVERFLOWS:
@@ -110,7 +115,7 @@ def _turn(hop: AgentHop, agent: Agent, opening: list[f.WindowOpened]) -> tuple[T
             messages=tuple(conversation.messages),
             # Copies, so that a plan which changes what it was given cannot change the cached conversation.
             results=[replace(x, load=_once(x.load), args=round_trip(x.args)) for x in conversation.results],
-            heard=[Message(hop.ledger.load(hop.row.tenant, x.text), x.actor) for x in conversation.heard],
+            heard=[as_sent(x, hop.ledger.load(hop.row.tenant, x.text)) for x in conversation.heard],
             state=round_trip(conversation.state),
             load_input=_once(lambda: agent.input.load(hop.ledger.load(hop.row.tenant, hop.fact(1).input))),
         )

@@ -14,7 +14,7 @@ from onceward.agents.children import new_run
 from onceward.app.approvals import ApprovalRequest, find_request, open_requests
 from onceward.app.authorization import authorize
 from onceward.app.calls import CallResult, Calls
-from onceward.app.files import BlobFiles, Uploads
+from onceward.app.files import BlobFiles
 from onceward.app.run import Run
 from onceward.app.runtime import Services, find_tool
 from onceward.app.schedules import ScheduleRunner
@@ -42,6 +42,7 @@ from onceward.definitions.agent import Agent, OpenTools, Output
 from onceward.definitions.approval import Roles
 from onceward.definitions.context import Context
 from onceward.definitions.effects import ToolError
+from onceward.definitions.files import Uploads
 from onceward.definitions.tool import AnyTool
 from onceward.definitions.toolbox import Toolbox
 from onceward.effects.call import not_json

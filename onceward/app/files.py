@@ -9,15 +9,12 @@ from onceward.app.production import on_lambda
 from onceward.app.settings import switch
 from onceward.app.views import UploadUrl
 from onceward.base.errors import ConfigurationError, ConflictError, InvalidInputError
-from onceward.definitions.files import MAX_WORKSPACE_BYTES, File, check_path
+from onceward.definitions.files import MAX_WORKSPACE_BYTES, File, Files, Uploads, check_path
 from onceward.ledger.blobs import Blobs, measure, open_workspace, save_changes
 from onceward.ledger.s3 import UPLOAD_SECONDS, S3Blobs, Transfers
 
 LARGEST_DIRECT = 4 * 2**20
 """Where there are presigned URLs, anything larger goes by one: Lambda carries 6 MB, after base64."""
-
-Uploads = Mapping[str, str | bytes | Path | IO[bytes] | File]
-"""Paths in the workspace to their content. Text is the content itself; a `Path` is read; a `File` is already stored."""
 
 
 class BlobFiles:
@@ -34,25 +31,8 @@ class BlobFiles:
         """Store the files that a run starts with, and return the digest of their manifest."""
         if not uploads:
             return None
-        if not isinstance(uploads, Mapping):
-            raise InvalidInputError("files maps each name to its content, as in files={'a.csv': Path('a.csv')}.")
         files = open_workspace(self._blobs, tenant, None)
-        for name, content in uploads.items():
-            if files.exists(name):
-                raise InvalidInputError(f"Two files have the name {name!r}.")
-            if isinstance(content, File):
-                files._change(path := check_path(name), replace(content, path=path))
-                continue
-            if not isinstance(content, Path):
-                files.write(name, content)
-                continue
-            try:
-                if not content.is_file():
-                    raise InvalidInputError(f"{content} is not a file.")
-                with content.open("rb") as source:
-                    files.write(name, source)
-            except OSError as error:
-                raise InvalidInputError(f"{content} cannot be read: {error.strerror}.") from None
+        store_uploads(files, uploads)
         return save_changes(self._blobs, tenant, None, files._changes)
 
     def open(self, tenant: str, digest: str) -> IO[bytes]:
@@ -82,6 +62,33 @@ class BlobFiles:
                 "This server gives out no upload URLs. Send the files with the start, as multipart/form-data."
             )
         return self._transfers
+
+
+def store_uploads(files: Files, uploads: Uploads) -> list[File]:
+    if not isinstance(uploads, Mapping):
+        raise InvalidInputError("files maps each name to its content, as in files={'a.csv': Path('a.csv')}.")
+    stored: dict[str, File] = {}
+    for name, content in uploads.items():
+        if (path := check_path(name)) in stored:
+            raise InvalidInputError(f"Two files have the name {name!r}.")
+        if isinstance(content, File):
+            files._change(path, replace(content, path=path))
+        elif isinstance(content, Path):
+            _store_from_disk(files, path, content)
+        else:
+            files.write(path, content)
+        stored[path] = files.stat(path)
+    return list(stored.values())
+
+
+def _store_from_disk(files: Files, path: str, source: Path) -> None:
+    try:
+        if not source.is_file():
+            raise InvalidInputError(f"{source} is not a file.")
+        with source.open("rb") as content:
+            files.write(path, content)
+    except OSError as error:
+        raise InvalidInputError(f"{source} cannot be read: {error.strerror}.") from None
 
 
 def digest_of(upload: IO[bytes] | File) -> str:

@@ -10,6 +10,7 @@ from typing import IO, Any, Generic, Literal, Self, cast
 
 from onceward.app.approvals import MAX_REASON, ApprovalRequest, open_requests
 from onceward.app.authorization import Act, authorize, rules_for
+from onceward.app.files import store_uploads
 from onceward.app.fork import fork
 from onceward.app.runtime import Services
 from onceward.app.signals import SentSignal, send_signal
@@ -23,7 +24,7 @@ from onceward.base.serialization import plain
 from onceward.base.threads import refuse_to_block_host
 from onceward.base.units import Duration, seconds, spoken
 from onceward.definitions.agent import Output
-from onceward.definitions.files import File
+from onceward.definitions.files import MAX_ATTACHED, File, Uploads
 from onceward.definitions.messages import Usage
 from onceward.effects.recovery import LiveSender
 from onceward.ledger import queries
@@ -182,13 +183,16 @@ class Run(Generic[Output]):
         signal = f.SignalReceived(name=name, value=self._store(value, "The signal"), actor=optional_actor(actor))
         return not send_signal(self._services, self.id, signal, key).repeated
 
-    def steer(self, text: str, *, actor: str | None = None, key: str | None = None) -> Receipt:
+    def steer(
+        self, text: str, *, actor: str | None = None, key: str | None = None, files: Uploads | None = None
+    ) -> Receipt:
         """Send the model a message. Writes not yet dispatched are void, in working descendants too.
 
         It answers any open question. A completed or cancelled run goes on. The same `key` twice is one message.
+        `files` join the workspace, and the model is shown the pictures and PDFs among them.
         """
         self._authorize(actor, "steer")
-        signal = self._message(text, actor)
+        signal = self._message(text, actor, files)
         sent = self._signal_tree(signal, signal.model_copy(update={"forwarded": True}), key)
         number = sent[0].after.messages
         return self._receipt(sent, lambda: self.snapshot().state.messages_seen >= number)
@@ -397,10 +401,14 @@ class Run(Generic[Output]):
         ]
         return Receipt(self.snapshot().writes(until=sent[-1].at), voided, sent[0].repeated, seen)
 
-    def _message(self, text: str, actor: str | None) -> f.MessageReceived:
-        if not isinstance(text, str) or not text.strip():
+    def _message(self, text: str, actor: str | None, files: Uploads | None = None) -> f.MessageReceived:
+        if not isinstance(text, str) or not (text.strip() or files):
             raise InvalidInputError("A message must be text, and not empty.")
-        return f.MessageReceived(text=self._store(text, "The message"), actor=optional_actor(actor))
+        stored = store_uploads(self.snapshot().workspace(), files) if files else []
+        if len(stored) > MAX_ATTACHED:
+            raise InvalidInputError(f"A message may have at most {MAX_ATTACHED} files. Send the rest with another.")
+        attached = tuple(f.Attached(path=each.path, size=each.size, digest=each.digest) for each in stored)
+        return f.MessageReceived(text=self._store(text, "The message"), actor=optional_actor(actor), attached=attached)
 
     def _own_call(self, call: str) -> tuple[str, int]:
         run_id, number = split_call_id(call)

@@ -18,7 +18,7 @@ from onceward.base.errors import (
     OncewardError,
     choices,
 )
-from onceward.base.names import DEFAULT_TENANT
+from onceward.base.names import DEFAULT_TENANT, check_tenant
 from onceward.base.redaction import explain, scrub
 from onceward.base.serialization import fingerprint
 from onceward.base.threads import run_sync
@@ -36,6 +36,7 @@ from onceward.definitions.webhooks import (
 )
 from onceward.engines.events import Subscription
 from onceward.ledger import deliveries
+from onceward.ledger.blobs import read_manifest
 from onceward.ledger.kv import was_delivered
 
 MAX_ACTIONS = 1000
@@ -127,8 +128,11 @@ def _act(app: Application, agent: Agent, action: Action, once: str, tenant: str)
     if isinstance(action, Signal):
         return _signal(app, agent, action, once, tenant)
     key, text = action.key or once, action.text if isinstance(action, Steer) else action.or_steer
+    files = action.files
     if isinstance(action, Start):
-        row, fresh = app._open(agent, action.input, key, tenant, action.actor, delivery=once)
+        workspace = app._files.first_workspace(check_tenant(tenant), files)
+        files = read_manifest(app._ledger.blobs, tenant, workspace)  # A stream can be read only once.
+        row, fresh = app._open(agent, action.input, key, tenant, action.actor, delivery=once, workspace=workspace)
         if fresh:
             return {"action": "started", "run_id": row.id}
         run = Run(app._services, row)
@@ -138,7 +142,7 @@ def _act(app: Application, agent: Agent, action: Action, once: str, tenant: str)
         return {"action": "ignored", "reason": "No run has that key."}
     if text is None:
         return {"action": "exists", "run_id": run.id}
-    repeated = run.steer(text, actor=action.actor, key=once).repeated
+    repeated = run.steer(text, actor=action.actor, key=once, files=files).repeated
     return {"action": "exists" if repeated else "steered", "run_id": run.id}
 
 

@@ -11,7 +11,6 @@ from typing import Annotated
 import typer
 
 from onceward import ConflictError, InvalidInputError, Onceward, Run
-from onceward.app.files import Uploads
 from onceward.app.snapshot import RunSnapshot, TimelineTail
 from onceward.app.views import moment
 from onceward.base.names import DEFAULT_TENANT
@@ -31,7 +30,7 @@ from onceward.cli.files import describe_files, show_file_summary
 from onceward.cli.output import Screen, local_time, one_line, warn
 from onceward.cli.prompts import Prompts
 from onceward.cli.status import TimelinePrinter, actor_option, show_status
-from onceward.definitions.files import MAX_FILES, check_path
+from onceward.definitions.files import MAX_FILES, Uploads, check_path
 
 LONGEST_TIMER = 600.0
 LONG_SILENCE = 5.0

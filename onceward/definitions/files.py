@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import IO, Protocol
 
 from onceward.base.errors import InvalidInputError, NotFoundError
@@ -12,6 +13,8 @@ from onceward.base.errors import InvalidInputError, NotFoundError
 MAX_FILES = 10_000
 MAX_WORKSPACE_BYTES = 2**30
 MAX_PATH_BYTES = 1024
+MAX_ATTACHED = 100
+"""Files that come with one message or result."""
 MOUNT = "/workspace"
 """Where a sandbox shows the workspace. A path may begin with it."""
 
@@ -23,6 +26,10 @@ class File:
     digest: str
     """SHA-256."""
     executable: bool = False
+
+
+Uploads = Mapping[str, str | bytes | Path | IO[bytes] | File]
+"""Paths in the workspace to their content. Text is the content itself; a `Path` is read; a `File` is already stored."""
 
 
 class FileStore(Protocol):
@@ -55,6 +62,7 @@ class Files:
         self._load = load
         self._lock = threading.RLock()
         self._changes: dict[str, File | None] = {}
+        self._shown: dict[tuple[File, int], None] = {}
 
     def list(self, folder: str = "") -> list[File]:
         """Every file below `folder`, by path."""
@@ -94,6 +102,16 @@ class Files:
             io.BytesIO(content) if isinstance(content, bytes) else content, MAX_WORKSPACE_BYTES
         )
         self._change(path, file := File(path, size, digest, executable))
+        return file
+
+    def show(self, path: str, *, page: int = 1) -> File:
+        """Put a picture, or a PDF from `page` on, before the model with this call's result, as the file is now."""
+        if not isinstance(page, int) or page < 1:
+            raise InvalidInputError(f"The page is {page!r:.40}. The first is 1.")
+        with self._lock:
+            if len(self._shown) >= MAX_ATTACHED:
+                raise InvalidInputError(f"A call may show at most {MAX_ATTACHED} files.")
+            self._shown[file := self.stat(path), page] = None
         return file
 
     def delete(self, path: str) -> None:

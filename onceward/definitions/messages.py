@@ -54,12 +54,28 @@ class ToolCall:
 
 
 @dataclass(frozen=True)
+class Attachment:
+    """A file of the workspace that came with a message or a result."""
+
+    path: str
+    note: str = ""
+    """The line that goes before it, or in its place."""
+    media_type: str | None = None
+    """"image/png", "image/jpeg" or "application/pdf". With none, there is nothing to read."""
+    read: Callable[[], bytes] = field(default=bytes, repr=False, compare=False)
+    """Returns it as it is to be sent, scaled or cut: the same bytes on every turn."""
+    pages: tuple["Attachment", ...] = field(default=(), repr=False)
+    """Of a PDF, for a model that takes none: each page's text, or its picture."""
+
+
+@dataclass(frozen=True)
 class Message:
     """The task, a person's later message, or a notice from the runtime."""
 
     text: str
     actor: str | None = None
     role: Literal["user"] = "user"
+    files: tuple[Attachment, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -102,6 +118,7 @@ class Result:
     role: Literal["tool"] = "tool"
     load: Callable[[], Any] = field(default=lambda: None, repr=False, compare=False)
     """Returns the whole value, whatever its size."""
+    files: tuple[Attachment, ...] = ()
 
     @property
     def value(self) -> Any:
@@ -161,6 +178,10 @@ class Model(ABC):
     context_window: int = 200_000
     """In tokens. The conversation is compacted before it grows past this."""
     timeout: float = 600.0
+    vision: bool = False
+    """Whether the `files` of messages and results may hold pictures. If not, their text has a note in place of each."""
+    reads_pdfs: bool = False
+    """Whether, with `vision`, they may hold PDFs too. If not, it is given their pages."""
 
     @abstractmethod
     def reply(self, turn: Turn) -> Reply | Awaitable[Reply]:

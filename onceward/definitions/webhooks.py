@@ -20,6 +20,7 @@ from onceward.base.names import DEFAULT_TENANT, check_name, check_tenant
 from onceward.base.redaction import keep_configured, keep_secrets_in
 from onceward.base.serialization import parse
 from onceward.base.units import Duration, positive_seconds
+from onceward.definitions.files import Uploads
 
 Scheme = Literal["standard", "github", "stripe", "sentry", "pagerduty", "bearer"]
 Secrets = str | Sequence[str] | None
@@ -74,6 +75,8 @@ class Start:
     """Names the news: a run acts on one delivery with this name, and no other. Default: the delivery's id."""
     actor: str | None = None
     tenant: str | None = None
+    files: Uploads | None = None
+    """As for `app.start`. They go with `or_steer`, if that is sent instead."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,7 @@ class Steer:
     """As for `Start`."""
     actor: str | None = None
     tenant: str | None = None
+    files: Uploads | None = None
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import typing
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, cast, overload
@@ -14,6 +14,7 @@ from onceward.base.schemas import Shape
 from onceward.base.units import Duration, seconds
 from onceward.definitions.agent import Agent, Output, Schedule, Stop, Throttle
 from onceward.definitions.context import Context
+from onceward.definitions.files import check_path
 from onceward.definitions.messages import Message, Result
 from onceward.definitions.pending import ask_person, wait_for_signal, wait_for_time
 from onceward.definitions.tool import AnyTool, Tool, doc_of, name_of
@@ -60,7 +61,7 @@ _ERRORS = {"failed": Failed, "denied": Denied, "expired": Expired, "not_run": Vo
 class Execution(Protocol):
     """What answers a `Flow` from its run's record."""
 
-    def request(self, name: str, args: dict[str, Any]) -> Awaitable[Result]: ...
+    def request(self, name: str, args: dict[str, Any], files: tuple[str, ...] = ()) -> Awaitable[Result]: ...
 
     def undo(self) -> Awaitable[Result]: ...
 
@@ -103,9 +104,12 @@ class Flow:
             return tool.output.load_or_keep(value)
         return value if isinstance(tool, str) else tool.load_result(value)
 
-    async def run(self, agent: Agent[Output] | str, input: Any = None) -> Output:
-        """Start an agent as a child run, and return its output."""
-        value = _value_of(await self._execution.request(_name(agent), {"input": input}))
+    async def run(self, agent: Agent[Output] | str, input: Any = None, *, files: Iterable[str] = ()) -> Output:
+        """Start an agent as a child run, and return its output. Its model is shown these files of the workspace."""
+        if isinstance(files, str | Mapping):
+            raise TypeError("flow.run takes a list of paths in the workspace, as in files=['receipt.pdf'].")
+        paths = tuple(dict.fromkeys(map(check_path, files)))
+        value = _value_of(await self._execution.request(_name(agent), {"input": input}, paths))
         output: Output = value if isinstance(agent, str) else agent.output.load_or_keep(value)
         return output
 

@@ -142,6 +142,9 @@ def keep_files(hop: Hop, outcomes: Sequence[tuple[Bound, f.Fact]]) -> list[f.Fac
                     raise
                 manifest = with_changes(manifest, changes)
             fact = fact.model_copy(update={"files": f.Saved(manifest=manifest, paths=tuple(changes)[:_PATHS_NAMED])})
+        if returned and isinstance(fact, f.CallSettled) and (shown := bound.ctx.files._shown):
+            attached = tuple(f.Attached(path=x.path, size=x.size, digest=x.digest, page=page) for x, page in shown)
+            fact = fact.model_copy(update={"attached": attached})
         facts.append(fact)
     return facts
 

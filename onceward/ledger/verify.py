@@ -59,6 +59,8 @@ def audit(ledger: Ledger, run: RunRow) -> Iterator[str]:
 def _check_fact(ledger: Ledger, run: RunRow, fact: f.Fact, seq: int, checked: set[str]) -> Iterator[str]:
     digests = [value.blob for value in vars(fact).values() if isinstance(value, f.Content) and value.blob]
     digests += [file.digest for file in read_manifest(ledger.blobs, run.tenant, manifest_of(fact)).values()]
+    digests += [file.digest for file in getattr(fact, "attached", ())]
+    digests += [each.blob for file in getattr(fact, "shown", ()) for each in (file, *file.pages) if each.blob]
     for digest in sorted(set(digests) - checked):
         checked.add(digest)
         try:

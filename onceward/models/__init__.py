@@ -4,7 +4,18 @@ from collections.abc import Callable
 from functools import cache, partial
 
 from onceward.base.errors import ConfigurationError
-from onceward.definitions.messages import Message, Model, ModelError, Reply, Result, ToolCall, ToolSpec, Turn, Usage
+from onceward.definitions.messages import (
+    Attachment,
+    Message,
+    Model,
+    ModelError,
+    Reply,
+    Result,
+    ToolCall,
+    ToolSpec,
+    Turn,
+    Usage,
+)
 from onceward.models.anthropic import AnthropicModel
 from onceward.models.function import FunctionModel, call, reply
 from onceward.models.openai import OllamaModel, OpenAICompatibleModel, OpenAIModel
@@ -12,6 +23,7 @@ from onceward.models.prices import Price
 
 __all__ = [
     "AnthropicModel",
+    "Attachment",
     "FunctionModel",
     "Message",
     "Model",

@@ -12,6 +12,7 @@ from onceward.base.units import Duration
 from onceward.definitions.messages import ModelError, Reply, ToolCall, Usage
 from onceward.models.base import HistoryError, HostedModel
 from onceward.models.history import Json, ModelTurn, Prompt, UserTurn, arguments_of, text_of
+from onceward.models.parts import messages_parts
 
 MAX_PAUSES = 8
 
@@ -29,6 +30,7 @@ class AnthropicModel(HostedModel):
     _prefix = _package = "anthropic"
     _vendor = "anthropic"
     _path = "/v1/messages"
+    reads_pdfs = True
     _key_remedy = "Set ANTHROPIC_API_KEY, or api_key=, to a valid key."
 
     def __init__(
@@ -42,6 +44,7 @@ class AnthropicModel(HostedModel):
         max_output_tokens: int | None = None,
         context_window: int | None = None,
         timeout: Duration = 600.0,
+        vision: bool | None = None,
         options: Mapping[str, Any] | None = None,
     ) -> None:
         if region and not bedrock:
@@ -57,6 +60,7 @@ class AnthropicModel(HostedModel):
             max_output_tokens=max_output_tokens,
             context_window=context_window,
             timeout=timeout,
+            vision=vision,
             options=options,
         )
         self._cache = self._options.pop("cache_control", {"type": "ephemeral"})
@@ -230,10 +234,16 @@ class _StreamedMessage:
 
 def _user(turn: UserTurn) -> Json:
     results = [
-        {"type": "tool_result", "tool_use_id": each.id, "content": each.text, "is_error": each.failed}
+        {
+            "type": "tool_result",
+            "tool_use_id": each.id,
+            "content": [{"type": "text", "text": each.text}, *messages_parts(each.files)] if each.files else each.text,
+            "is_error": each.failed,
+        }
         for each in turn.results
     ]
-    return {"role": "user", "content": [*results, *({"type": "text", "text": text} for text in turn.texts)]}
+    texts = [{"type": "text", "text": text} for text in turn.texts]
+    return {"role": "user", "content": [*results, *messages_parts(turn.files), *texts]}
 
 
 def _assistant(turn: ModelTurn) -> Json:

@@ -135,6 +135,7 @@ class HostedModel(Model):
         max_output_tokens: The most that one reply may take, reasoning included.
         context_window: In tokens. Default: what is known of the model.
         timeout: For one reply.
+        vision: Whether it is sent pictures. Default: yes, unless ONCEWARD_MODEL_VISION is false.
         options: Further fields of the request, such as `thinking`. None removes a field, `tools` adds to the
             agent's, and `extra_headers` are sent as headers.
     """
@@ -156,6 +157,7 @@ class HostedModel(Model):
         max_output_tokens: int | None = None,
         context_window: int | None = None,
         timeout: Duration = 600.0,
+        vision: bool | None = None,
         options: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(id, str) or not id.strip():
@@ -170,6 +172,7 @@ class HostedModel(Model):
             raise ConfigurationError(f"{self.name} sets {', '.join(taken)} itself. Remove that from options=.")
         self.timeout = positive_seconds(timeout, f"The timeout of {self.name}")
         self.max_output_tokens = max_output_tokens
+        self._vision = vision
         self._headers = self._options.pop("extra_headers", None) or {}
         self._base_url = base_url
         self._api_key = api_key and api_key.strip()
@@ -185,6 +188,15 @@ class HostedModel(Model):
     @context_window.setter
     def context_window(self, tokens: int) -> None:
         self._window = tokens
+
+    @property
+    def vision(self) -> bool:
+        is_off = os.environ.get("ONCEWARD_MODEL_VISION", "").strip().lower() in ("0", "false", "no", "off")
+        return not is_off if self._vision is None else self._vision
+
+    @vision.setter
+    def vision(self, sees: bool) -> None:
+        self._vision = sees
 
     def reply(self, turn: Turn) -> Reply:
         call = self._submit(self._body(turn), turn)

@@ -5,12 +5,12 @@ the prompt cache depend.
 """
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from onceward.base.errors import InvalidInputError
 from onceward.base.serialization import as_text, parse
-from onceward.definitions.messages import Message, Reply, ToolCall, ToolSpec, Turn
+from onceward.definitions.messages import Attachment, Message, Reply, ToolCall, ToolSpec, Turn
 
 Json = dict[str, Any]
 
@@ -27,6 +27,7 @@ class ToolOutput:
     id: str
     text: str
     failed: bool
+    files: tuple[Attachment, ...] = ()
 
     @property
     def labelled(self) -> str:
@@ -38,6 +39,8 @@ class ToolOutput:
 class UserTurn:
     results: list[ToolOutput] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
+    files: list[Attachment] = field(default_factory=list)
+    """Those of the messages. They go before the texts, where models attend to them best."""
 
 
 @dataclass(frozen=True)
@@ -67,8 +70,10 @@ class Prompt:
                 user = UserTurn()
             elif isinstance(message, Message):
                 user.texts.append(_or_blank(message.text))
+                user.files.extend(_files(message.files))
             else:
-                user.results.append(ToolOutput(message.id, _or_blank(message.text), message.status != "done"))
+                text, failed = _or_blank(message.text), message.status != "done"
+                user.results.append(ToolOutput(message.id, text, failed, _files(message.files)))
         tools = [
             ToolSpec(each.name, _clean(each.description), {"type": "object", "properties": {}, **_clean(each.schema)})
             for each in turn.tools
@@ -104,6 +109,10 @@ def _or_continue(user: UserTurn) -> UserTurn:
 
 def _or_blank(text: str) -> str:
     return str(_clean(text)) if text.strip() else BLANK
+
+
+def _files(files: tuple[Attachment, ...]) -> tuple[Attachment, ...]:
+    return tuple(replace(each, note=_or_blank(each.note)) for each in files if each.media_type)
 
 
 def _model_turn(reply: Reply, model: str) -> ModelTurn:

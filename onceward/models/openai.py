@@ -11,6 +11,7 @@ from onceward.base.serialization import as_json, as_text
 from onceward.definitions.messages import ModelError, Reply, ToolCall, Usage
 from onceward.models.base import HostedModel, MalformedCallError, ProviderError
 from onceward.models.history import BLANK, Json, ModelTurn, Prompt, UserTurn, arguments_of, refusal_in, text_of
+from onceward.models.parts import chat_parts, responses_parts
 
 _FINISHED = ("stop", "tool_calls", "function_call", "eos", "eos_token", "stop_sequence")
 _FILTERED = re.compile(r"content_filter|safety|recitation|prohibited_content|blocklist", re.IGNORECASE)
@@ -30,6 +31,7 @@ class OpenAIModel(HostedModel):
     _prefix = _package = "openai"
     _vendor = "openai"
     _path = "/responses"
+    reads_pdfs = True
     _key_remedy = "Set OPENAI_API_KEY, or api_key=, to a valid key."
     _fallback_window = 128_000
 
@@ -143,8 +145,13 @@ def _reply(response: Json, items: list[Json]) -> Reply:
 
 
 def _user(turn: UserTurn) -> list[Json]:
-    outputs = [{"type": "function_call_output", "call_id": each.id, "output": each.labelled} for each in turn.results]
-    return [*outputs, *({"role": "user", "content": text} for text in turn.texts)]
+    outputs: list[Json] = []
+    for each in turn.results:
+        parts = [{"type": "input_text", "text": each.labelled}, *responses_parts(each.files)]
+        output = parts if each.files else each.labelled
+        outputs.append({"type": "function_call_output", "call_id": each.id, "output": output})
+    files = [{"role": "user", "content": list(responses_parts(turn.files))}] if turn.files else []
+    return [*outputs, *files, *({"role": "user", "content": text} for text in turn.texts)]
 
 
 def _assistant(turn: ModelTurn) -> list[Json]:
@@ -249,7 +256,11 @@ def _setting(name: str) -> str:
 def _chat_user(turn: UserTurn) -> list[Json]:
     results = [{"role": "tool", "tool_call_id": each.id, "content": each.labelled} for each in turn.results]
     # As one message, because many chat templates insist that the roles alternate.
-    return [*results, {"role": "user", "content": "\n\n".join(turn.texts)}] if turn.texts else results
+    text = "\n\n".join(turn.texts)
+    # A tool's message can hold only text, so its pictures follow in the user's.
+    if parts := list(chat_parts([*(file for each in turn.results for file in each.files), *turn.files])):
+        return [*results, {"role": "user", "content": [*parts, {"type": "text", "text": text}] if text else parts}]
+    return [*results, {"role": "user", "content": text}] if text else results
 
 
 def _chat_assistant(turn: ModelTurn) -> Json:

@@ -19,6 +19,7 @@ from charset_normalizer import from_bytes
 from pydantic import Field
 
 from onceward.base.errors import InvalidInputError, NotFoundError
+from onceward.base.media_types import visible_type
 from onceward.base.units import spoken, spoken_size
 from onceward.definitions.context import Context
 from onceward.definitions.effects import ToolError
@@ -306,15 +307,18 @@ class FileTools:
         self._limits = limits
 
     def read_file(self, ctx: Context, path: str, offset: Offset = 0) -> dict[str, Any]:
-        """Read a page of a text file in the workspace.
+        """Read a page of a text file in the workspace, or look at a picture or a PDF.
 
         Args:
-            offset: The character to start from, as `next_offset` gave it.
+            offset: The character to start from, as `next_offset` gave it. In a PDF, how many pages to pass over.
         """
         try:
             file = ctx.files.stat(path)
         except (InvalidInputError, NotFoundError) as error:
             raise ToolError(str(error)) from None
+        if visible_type(file.path, lambda: ctx.files.open(path)):
+            ctx.files.show(path, page=offset + 1)
+            return {"path": file.path, "size": file.size}
         if file.size > _LARGEST_TEXT:
             raise ToolError(f"{file.path!r} is larger than {spoken_size(_LARGEST_TEXT)}. Read it with run_python.")
         with ctx.files.open(path) as content:

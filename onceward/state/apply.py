@@ -1,5 +1,7 @@
 """`apply`: the state after one more fact."""
 
+import json
+
 from onceward.base.serialization import clip
 from onceward.state import facts as f
 from onceward.state.calls import apply_to_calls, heard_from, with_calls
@@ -17,6 +19,10 @@ def apply(state: State, fact: f.Fact) -> State:
     state = replace(state, seq=seq, window=filled(state.window, fact, seq, state.reply_seq))
     if isinstance(fact, f.CallSettled | f.CallPending) and fact.files:
         state = replace(state, workspace=fact.files.manifest)
+    if isinstance(fact, f.MessageReceived) and fact.attached:
+        # As lines of changes after the manifest: the sender cannot know which manifest its message will meet.
+        changes = (json.dumps([each.path, each.size, each.digest]) for each in fact.attached)
+        state = replace(state, workspace="\n".join([state.workspace or "", *changes]))
     if _ends_a_wait(state, fact):
         state = replace(state, resumed=True)
     if state.workflow == "waiting" and isinstance(fact, f.CallSettled | f.StopRequested):
@@ -73,6 +79,10 @@ def apply(state: State, fact: f.Fact) -> State:
             return _advanced(state, fact)
         case f.WindowOpened():
             return replace(state, usage=state.usage + fact.usage, model_failures=0)
+        case f.FilesShown():
+            return replace(state, workspace=fact.workspace or state.workspace)
+        case f.FilesRefused():
+            return state
         case f.ModelReplied():
             return _replied(state, fact)
         case f.ModelFailed():

@@ -5,11 +5,12 @@ before it, so the wording here is as frozen as the facts are.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from onceward.base.serialization import as_json, as_text, clip
-from onceward.definitions.messages import Message, Reply, Result, ToolCall, ToolSpec
+from onceward.definitions.messages import Attachment, Message, Reply, Result, ToolCall, ToolSpec
 from onceward.state import facts as f
 
 WHOLE_VALUE_BYTES = 2**20
@@ -37,6 +38,11 @@ def steer_line(fact: f.MessageReceived, seq: int) -> str:
     return f"{fact.actor or 'A person'}: {shown(fact.text, seq)}"
 
 
+def as_sent(fact: f.MessageReceived, text: str) -> Message:
+    """For code, which reads the files from the workspace."""
+    return Message(text, fact.actor, files=tuple(Attachment(each.path) for each in fact.attached))
+
+
 def write_line(tool: str, args: Any, outcome: str) -> str:
     return f"{outcome}: {tool} {clip(as_json(args), 400)}"
 
@@ -44,8 +50,9 @@ def write_line(tool: str, args: Any, outcome: str) -> str:
 class Conversation:
     """Folding may begin at the first fact, or at the last reply before a compaction."""
 
-    def __init__(self, load: Callable[[f.Content], Any]) -> None:
+    def __init__(self, load: Callable[[f.Content], Any], read_blob: Callable[[str], bytes]) -> None:
         self._load = load
+        self._read_blob = read_blob
         self.system = ""
         self.tools: tuple[ToolSpec, ...] = ()
         self.messages: list[Message | Reply | Result] = []
@@ -56,6 +63,14 @@ class Conversation:
         self.steers: list[str] = []
         self.writes: list[str] = []
         self.steers_dropped = self.writes_dropped = 0
+        self.unshown: dict[int, f.RunStarted | f.MessageReceived | f.CallSettled] = {}
+        """By their place, the facts since the last reply whose files are yet to be made ready."""
+        self.shown: list[f.Shown] = []
+        """The window's files, oldest first."""
+        self.shown_before_reply = 0
+        self.refused: dict[str, frozenset[int]] = {}
+        """By model, the places of the messages whose pictures it would not take."""
+        self._awaiting_files: dict[int, Message | Result] = {}
         self._asked: dict[int, f.Asked] = {}
         self._args: dict[int, Any] = {}
         self._edited: set[int] = set()
@@ -65,13 +80,21 @@ class Conversation:
     def add(self, seq: int, fact: f.Fact) -> None:
         match fact:
             case f.RunStarted():
-                self._say(Message(shown(fact.input, seq), fact.actor))
+                self._say(task := Message(shown(fact.input, seq), fact.actor))
+                if fact.attached or (fact.workspace and not fact.parent):
+                    self.unshown[seq], self._awaiting_files[seq] = fact, task
             case f.MessageReceived():
-                self._say(Message(shown(fact.text, seq), fact.actor))
+                self._say(message := Message(shown(fact.text, seq), fact.actor))
+                if fact.attached:
+                    self.unshown[seq], self._awaiting_files[seq] = fact, message
                 self.steers.append(steer_line(fact, seq))
                 self.heard.append(fact)
             case f.WindowOpened():
                 self._open(fact)
+            case f.FilesShown():
+                self._show(fact)
+            case f.FilesRefused():
+                self.refused[fact.model] = self.refused.get(fact.model, frozenset()).union(fact.messages)
             case f.ModelReplied():
                 self._reply(fact)
             case f.ModelFailed() if fact.notice:
@@ -105,11 +128,26 @@ class Conversation:
         # Providers want every result straight after its call, so a message waits for them.
         (self._queued if self._asked else self.messages).append(message)
 
+    def _show(self, fact: f.FilesShown) -> None:
+        places = {id(message): index for index, message in enumerate(self.messages)}
+        for each in fact.shown:
+            # After a compaction, the opening stands for the message that the file came with.
+            index = places.get(id(self._awaiting_files.get(each.of)), 0)
+            if not isinstance(message := self.messages[index], Reply):
+                self.messages[index] = replace(message, files=(*message.files, self._attachment(each)))
+        self.shown += fact.shown
+        self.unshown, self._awaiting_files = {}, {}
+
+    def _attachment(self, file: f.Shown) -> Attachment:
+        read = partial(self._read_blob, file.blob) if file.blob else bytes
+        return Attachment(file.path, file.note, file.media_type, read, tuple(map(self._attachment, file.pages)))
+
     def _open(self, fact: f.WindowOpened) -> None:
         self.system = fact.system
         self.tools = tuple(ToolSpec(each.name, each.description, each.parameters) for each in fact.tools)
         if fact.opening is not None:
-            self.messages, self.ids = [Message(fact.opening)], set()
+            self.messages, self.ids = [Message(fact.opening, files=tuple(map(self._attachment, fact.shown)))], set()
+            self.shown, self.shown_before_reply, self.refused = list(fact.shown), 0, {}
             self.steers, self.steers_dropped = list(fact.steers), fact.steers_dropped
             self.writes, self.writes_dropped = list(fact.writes), fact.writes_dropped
         if fact.suggestions:
@@ -123,6 +161,7 @@ class Conversation:
         self.messages.append(Reply(fact.text, calls, usage=fact.usage, raw=fact.raw, model=fact.model))
         self.ids.update(each.id for each in calls)
         self.state, self.results, self.heard = fact.state, [], []
+        self.unshown, self._awaiting_files, self.shown_before_reply = {}, {}, len(self.shown)
         self._asked = {each.call: each for each in fact.calls}
         self._args, self._edited, self._settled = {}, set(), {}
         if fact.correction:
@@ -146,6 +185,8 @@ class Conversation:
             truncated=content.size > WHOLE_VALUE_BYTES,
             load=lambda: self._load(content),
         )
+        if fact.attached:
+            self.unshown[seq], self._awaiting_files[seq] = fact, self._settled[fact.call]
         was_write = asked.kind in ("write", "child") or fact.call in self._args
         if was_write and fact.status in ("done", "unknown") and not fact.repeated:
             self.writes.append(write_line(asked.tool, args, fact.status))
@@ -227,6 +268,11 @@ def _since_last_reply(messages: Sequence[Message | Reply | Result]) -> Sequence[
 
 
 def _line(message: Message | Reply | Result) -> str:
+    paths = "" if isinstance(message, Reply) else ", ".join(each.path for each in message.files if each.path)
+    return f"{_words(message)} [Files: {paths}]" if paths else _words(message)
+
+
+def _words(message: Message | Reply | Result) -> str:
     match message:
         case Message():
             return f"{message.actor or 'User'}: {message.text}"

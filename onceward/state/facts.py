@@ -69,6 +69,32 @@ class Saved(Part):
     """The first few that changed."""
 
 
+class Attached(Part):
+    """A file that comes with a task, a message or a result."""
+
+    path: str
+    size: int
+    digest: str
+    page: int = 1
+    """Of a PDF, the first to show."""
+
+
+class Shown(Part):
+    """A file as models are given it. It is made once and stored, since signed reasoning depends on its very bytes."""
+
+    path: str
+    note: str
+    of: int = 0
+    """The fact that it came with."""
+    media_type: str | None = None
+    blob: str | None = None
+    size: int = 0
+    pictures: int = 0
+    """A page counts as one. This, `size` and `tokens` include the `pages`."""
+    tokens: int = 0
+    pages: tuple["Shown", ...] = ()
+
+
 class Limits(Part):
     turns: int | None = None
     tokens: int | None = None
@@ -115,6 +141,8 @@ class RunStarted(Fact, kind="run.started"):
     max_children: int = 10
     depth_left: int = 5
     driver: Driver = "model"
+    attached: tuple[Attached, ...] = ()
+    """Those files of its workspace that a child is to be shown. Any other run is shown all that it starts with."""
     undo_on: tuple[Stop, ...] = ()
 
 
@@ -184,6 +212,8 @@ class MessageReceived(Fact, kind="message.received"):
     """If it reopens the run: the new limit on turns, which start afresh."""
     deadline_at: float | None = None
     """And the new deadline."""
+    attached: tuple[Attached, ...] = ()
+    """They join the workspace."""
 
 
 class SignalReceived(Fact, kind="signal.received"):
@@ -219,6 +249,25 @@ class WindowOpened(Fact, kind="window.opened"):
     writes: tuple[str, ...] = ()
     writes_dropped: int = 0
     usage: Usage = Usage()
+    shown: tuple[Shown, ...] = ()
+    """The files that go with `opening`."""
+
+
+class FilesShown(Fact, kind="files.shown"):
+    """The files that have come since the last reply, made ready just before a language model is asked."""
+
+    shown: tuple[Shown, ...]
+    workspace: str | None = None
+    """The same files under one manifest, if messages had added to it."""
+
+
+class FilesRefused(Fact, kind="files.refused"):
+    """A model answered only without the pictures of these messages. It gets notes in their place from here on."""
+
+    model: str
+    messages: tuple[int, ...]
+    """Their places in the window's conversation."""
+    error: str
 
 
 class Asked(Part):
@@ -239,6 +288,8 @@ class Asked(Part):
     """A workflow asked for it once it had been told of its run's stop."""
     actor: str | None = None
     """Who asked, if this is a person's request to undo."""
+    files: tuple[str, ...] = ()
+    """The paths that a workflow has its child shown."""
     undoes: Undone | None = None
 
 
@@ -532,6 +583,7 @@ class CallSettled(Fact, kind="call.settled"):
     files: Saved | None = None
     signal: int | None = None
     """The place of the signal that it has taken."""
+    attached: tuple[Attached, ...] = ()
 
 
 class DoubtCleared(Fact, kind="call.doubt_cleared"):

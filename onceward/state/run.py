@@ -15,6 +15,10 @@ CHARACTERS_PER_TOKEN = 3
 """Low on purpose: JSON and numbers are dense, and compacting early is cheaper than overflowing."""
 _FRAMING = 60
 
+# The least that any provider takes in one request, since a run may change models. Bedrock's is 20 MB, after base64.
+MAX_PICTURES = 100
+MAX_SHOWN_BYTES = 12_000_000
+
 # `dataclasses.replace`, at a tenth of its cost. A hop makes several copies.
 if TYPE_CHECKING:
     from dataclasses import replace as replace  # So that the field names are checked.
@@ -153,10 +157,13 @@ class Window:
     overflowed: bool = False
     ceiling: int | None = None
     """A limit learned from that, for when the model's window is smaller than it was said to be."""
+    pictures: int = 0
+    shown_bytes: int = 0
 
     @property
     def is_full(self) -> bool:
-        return self.overflowed or (self.replies > 0 and self.tokens > self.limit)
+        too_many_files = self.pictures > MAX_PICTURES or self.shown_bytes > MAX_SHOWN_BYTES
+        return self.overflowed or too_many_files or (self.replies > 0 and self.tokens > self.limit)
 
 
 @dataclass(frozen=True)
@@ -264,7 +271,10 @@ def filled(window: Window, fact: f.Fact, seq: int, reply_seq: int) -> Window:
             if fact.opening is None:
                 return replace(window, seq=seq, limit=fact.limit, tokens=window.tokens + size)
             size += _tokens(len(fact.opening))
-            return Window(seq, reply_seq or 1, fact.limit, size, overflows=window.overflows, ceiling=window.ceiling)
+            new = Window(seq, reply_seq or 1, fact.limit, size, overflows=window.overflows, ceiling=window.ceiling)
+            return _showing(new, fact.shown)
+        case f.FilesShown():
+            return _showing(window, fact.shown)
         case f.ModelReplied():
             said = len(fact.text) + sum(len(as_json(each.args)) + _FRAMING for each in fact.calls)
             tokens = fact.usage.tokens if fact.usage.input_tokens else window.tokens + _tokens(said)
@@ -280,6 +290,15 @@ def filled(window: Window, fact: f.Fact, seq: int, reply_seq: int) -> Window:
         case f.RunRetried():
             return replace(window, overflows=0)
     return window
+
+
+def _showing(window: Window, shown: tuple[f.Shown, ...]) -> Window:
+    return replace(
+        window,
+        tokens=window.tokens + sum(each.tokens + _tokens(len(each.note)) for each in shown),
+        pictures=window.pictures + sum(each.pictures for each in shown),
+        shown_bytes=window.shown_bytes + sum(each.size for each in shown),
+    )
 
 
 def _length(content: f.Content) -> int:

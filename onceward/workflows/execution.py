@@ -27,7 +27,7 @@ from onceward.definitions.pending import wait_for_time
 from onceward.definitions.workflow import CallError, Cancelled, Flow, Workflow
 from onceward.ledger.rows import RunRow, call_id
 from onceward.state import facts as f
-from onceward.state.conversation import preview
+from onceward.state.conversation import as_sent, preview
 from onceward.state.run import State
 from onceward.state.undo import STOPS, UNDO
 from onceward.telemetry.errors import describe_error
@@ -82,8 +82,8 @@ class Execution:
 
     # What the workflow's code calls, through its `Flow`.
 
-    def request(self, name: str, args: dict[str, Any]) -> "asyncio.Future[Result]":
-        return self._request(partial(self._asked, name, args))
+    def request(self, name: str, args: dict[str, Any], files: tuple[str, ...] = ()) -> "asyncio.Future[Result]":
+        return self._request(partial(self._asked, name, args, files))
 
     def undo(self) -> "asyncio.Future[Result]":
         details: dict[str, Any] = {"after": self._after, "cleanup": self.is_told_of_stop}
@@ -116,7 +116,7 @@ class Execution:
 
     def new_messages(self) -> list[Message]:
         first, self._messages_read = self._messages_read, max(self.sample("messages"), self._messages_read)
-        return [Message(self._load(x.text), x.actor) for x in self._record.messages[first : self._messages_read]]
+        return [as_sent(x, self._load(x.text)) for x in self._record.messages[first : self._messages_read]]
 
     def say(self, text: str) -> None:
         self._said.append(clip(round_trip(str(text)), 2000))
@@ -194,7 +194,7 @@ class Execution:
     def _start_timer(self, delay: float) -> "asyncio.Future[Result]":
         return self.request(wait_for_time.name, {"duration": seconds(delay, "A sleep or timeout")})
 
-    def _asked(self, name: str, args: dict[str, Any]) -> f.Asked:
+    def _asked(self, name: str, args: dict[str, Any], files: tuple[str, ...]) -> f.Asked:
         workflow, runtime = self.workflow, self._runtime
         if child := runtime.child_of(workflow, name):
             args = arguments_for(child, args["input"]) if args.keys() == {"input"} else args
@@ -205,7 +205,7 @@ class Execution:
             args = round_trip(args)
         except InvalidInputError as error:
             raise InvalidInputError(f"The arguments for {name!r} are not JSON: {error}") from None
-        details = {"id": "", "after": self._after, "cleanup": self.is_told_of_stop}
+        details = {"id": "", "after": self._after, "cleanup": self.is_told_of_stop, "files": files}
         asked = runtime.asked(workflow, self._run.tenant, 0, name, args, **details)
         is_known = child or runtime.known_tool(workflow.name, name, self._run.tenant)
         return asked if is_known else asked.model_copy(update={"kind": "write"})  # Until its server says otherwise.

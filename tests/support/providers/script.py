@@ -42,6 +42,8 @@ class Request:
     messages: list[Entry]
     body: dict = field(repr=False)
     headers: dict = field(default_factory=dict, repr=False)
+    files: list = field(default_factory=list, repr=False)
+    """The pictures and PDFs, in order. In `messages` and `body`, a digest stands for each."""
 
     @property
     def number(self):
@@ -64,7 +66,8 @@ class Request:
 
     @property
     def tokens(self):
-        return 1 + (len(self.text) + len(json.dumps(self.body.get("tools", [])))) // 4
+        pictured = sum(each.tokens for each in self.files)
+        return 1 + (len(self.text) + len(json.dumps(self.body.get("tools", [])))) // 4 + pictured
 
 
 @dataclass
@@ -108,6 +111,8 @@ class Fail:
     in_stream: bool = False
     """Sent inside a stream that began with 200."""
     headers: dict = field(default_factory=dict)
+    detail: str | None = None
+    """In place of the usual message."""
 
 
 class Rejection(NamedTuple):

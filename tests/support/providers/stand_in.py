@@ -13,6 +13,7 @@ from onceward.models import Usage
 from tests.support.loopback import serve
 from tests.support.providers import rules
 from tests.support.providers.chat import Chat
+from tests.support.providers.files import take_files
 from tests.support.providers.messages import Bedrock, Messages
 from tests.support.providers.responses import Responses
 from tests.support.providers.script import BrokenRuleError, Fail, Rejection, Say, require
@@ -100,7 +101,9 @@ class StandIn(ExitStack):
         given = http.headers.get("Authorization") or f"Bearer {http.headers.get('X-Api-Key')}"
         signed = self.kind == "bedrock" and given.startswith(f"AWS4-HMAC-SHA256 Credential={self.key}/")
         require(signed or given == f"Bearer {self.key}", "key", "the key is wrong")
-        request = self._wire.read(http.path, json.loads(http.get_data()))
+        body, files = take_files(self.kind, json.loads(http.get_data()))
+        request = self._wire.read(http.path, body)
+        request.files = files
         request.headers = {name.lower(): value for name, value in http.headers}
         rules.check(request)
         if self._wire.signs:
@@ -109,7 +112,7 @@ class StandIn(ExitStack):
         return request
 
     def _failure(self, fail, detail=None):
-        status, body, headers = self._wire.error(fail.kind, detail)
+        status, body, headers = self._wire.error(fail.kind, detail or fail.detail)
         if fail.in_stream:
             return self._streamed([self._wire.error_frame(body, headers)])
         if fail.retry_after is not None:

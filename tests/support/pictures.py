@@ -1,0 +1,51 @@
+"""Pictures and PDFs for tests."""
+
+import io
+import random
+
+import pypdf
+from PIL import Image
+from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
+
+
+def picture(size=(64, 48), color="red", kind="PNG", mode="RGB", **options):
+    return saved(Image.new(mode, size, color), kind, **options)
+
+
+def noise(size, kind="PNG", seed=0, **options):
+    """It hardly compresses."""
+    return saved(Image.frombytes("RGB", size, random.Random(seed).randbytes(size[0] * size[1] * 3)), kind, **options)
+
+
+def saved(image, kind, **options):
+    image.save(buffer := io.BytesIO(), kind, **options)
+    return buffer.getvalue()
+
+
+def opened(data):
+    return Image.open(io.BytesIO(data))
+
+
+def pdf(*texts, password=None):
+    """A page for each text."""
+    writer = pypdf.PdfWriter()
+    font = _names(Type="/Font", Subtype="/Type1", BaseFont="/Helvetica")
+    for text in texts:
+        page, content = writer.add_blank_page(595, 842), DecodedStreamObject()
+        page[NameObject("/Resources")] = _names(Font=_names(F1=font))
+        content.set_data(f"BT /F1 12 Tf 40 800 Td ({text}) Tj ET".encode())
+        page.replace_contents(content)
+    if password is not None:
+        writer.encrypt(password, "the owner's")
+    writer.write(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def texts_of(data):
+    return [page.extract_text() for page in pypdf.PdfReader(io.BytesIO(data)).pages]
+
+
+def _names(**fields):
+    return DictionaryObject(
+        {NameObject(f"/{k}"): NameObject(v) if isinstance(v, str) else v for k, v in fields.items()}
+    )
