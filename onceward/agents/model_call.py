@@ -15,7 +15,7 @@ from onceward.definitions.effects import ToolError
 from onceward.definitions.messages import Model, ModelError, Reply, Turn, Usage
 from onceward.ledger import queries
 from onceward.ledger.drafts import write_draft
-from onceward.models.base import HistoryError, MalformedCallError, RejectedError
+from onceward.models.base import HistoryError, HostedModel, MalformedCallError, RejectedError
 from onceward.state import facts as f
 from onceward.state.run import replace
 from onceward.telemetry.tracing import watch_model
@@ -36,19 +36,42 @@ _MALFORMED = (
 def check_budget(hop: AgentHop, models: list[Model]) -> f.Fact | None:
     """Why the model may not be called now, if so. So a budget is overshot by at most one call of each working run."""
     for run_id, limits, spent in _accounts(hop):
-        if limits.dollars is not None:
-            for model in models:
-                if hop.runtime.cost(model, Usage(input_tokens=1)) is None:
-                    return f.RunStuck(
-                        reason=f"The price of {model.name} is not known, so the budget in dollars cannot be kept. "
-                        f"Add Onceward(prices={{{model.name!r}: Price(input=..., output=...)}}), and retry the run."
-                    )
+        estimated = limits.dollars is not None and spent.dollars is None
+        if estimated:
+            costs = [_budgeted_cost(hop, model, spent) for model in _possible_spenders(hop, models)]
+            spent = replace(spent, dollars=max((each for each in costs if each is not None), default=None))
         for name in _MEASURES:
             used, limit = getattr(spent, name), getattr(limits, name)
             if limit is not None and (used or 0) >= limit:
                 reason = f"{run_id} has used {round(used, 6):,} of its {limit:,} {name}."
+                if estimated and name == "dollars":
+                    reason += " That is a high estimate, because the price of some of its calls was not known."
                 return f.BudgetReached(run=run_id, of=name, reason=reason)
     return None
+
+
+def _budgeted_cost(hop: AgentHop, model: Model, usage: Usage) -> float | None:
+    """What a budget counts. An estimate is never recorded as the cost."""
+    cost = hop.runtime.cost(model, usage)
+    return model._highest_cost(usage) if cost is None and isinstance(model, HostedModel) else cost
+
+
+def _possible_spenders(hop: AgentHop, models: list[Model]) -> list[Model]:
+    """A tree's total does not say which of its agents used the tokens."""
+    found = list(models)
+    if hop.state.parent is not None or hop.state.children_started:
+        for agent in hop.runtime.agents.values():
+            with suppress(ConfigurationError):
+                found += hop.runtime.models_of(agent)
+    return found
+
+
+def _cannot_be_budgeted(hop: AgentHop, model: Model) -> bool:
+    if hop.state.parent is None and hop.state.limits.dollars is None:
+        return False
+    return _budgeted_cost(hop, model, Usage(input_tokens=1)) is None and any(
+        limits.dollars is not None for _, limits, _ in _accounts(hop)
+    )
 
 
 def _accounts(hop: AgentHop) -> list[tuple[str, f.Limits, Usage]]:
@@ -117,6 +140,13 @@ async def consult(
     wasted = Usage()
     hop.require_time(models[0].timeout, f"The model {models[0].name}")  # A fallback gets what time is left.
     for model in models:
+        if _cannot_be_budgeted(hop, model):
+            texts.append(
+                f"The price of {model.name} is not known, so the budget in dollars cannot be kept. "
+                f"Add Onceward(prices={{{model.name!r}: Price(input=..., output=...)}})."
+            )
+            errors.append(ModelError(texts[-1]))
+            continue
         draft = _Draft(hop)
         turn = replace(turn, interrupted=threading.Event(), on_text=draft.pieces.append if streams else turn.on_text)
         task = Task(watch_model(ask, model, turn), model.timeout, turn.interrupted)

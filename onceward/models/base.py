@@ -20,7 +20,7 @@ from onceward.base.units import Duration, positive_seconds
 from onceward.definitions.messages import Model, ModelError, Reply, Turn, Usage
 from onceward.models.history import Json, Prompt
 from onceward.models.pool import ClientPool, provider_loop
-from onceward.models.prices import listed_cost, listed_window
+from onceward.models.prices import highest_cost, listed_cost, listed_window
 
 _QUOTA = re.compile(
     r"insufficient_quota|billing_error|billing_hard_limit|billing_not_active|spend_limit|servicequotaexceeded"
@@ -219,6 +219,9 @@ class HostedModel(Model):
 
     def cost(self, usage: Usage) -> float | None:
         return listed_cost(self._vendor, self.id, usage) if self._vendor else None
+
+    def _highest_cost(self, usage: Usage) -> float | None:
+        return highest_cost(self._vendor, self.id, usage) if self._vendor else None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"

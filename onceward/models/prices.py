@@ -1,7 +1,9 @@
 """What tokens cost, and what else the offline data of genai-prices knows about a model."""
 
 import math
+import re
 from dataclasses import dataclass
+from functools import cache
 from importlib.util import find_spec
 
 from onceward.base.errors import ConfigurationError
@@ -52,6 +54,27 @@ def listed_cost(vendor: str, model: str, usage: Usage) -> float | None:
         return None
     # Some models are listed with no price at all, which must not read as free.
     return None if usage.tokens and not dollars else dollars
+
+
+def highest_cost(vendor: str, model: str, usage: Usage) -> float | None:
+    """For a model that is newer than the list: the cost on the most expensive listed model of its family."""
+    costs = [listed_cost(vendor, each, usage) for each in _listed_family(vendor, _family(model))]
+    return max((each for each in costs if each is not None), default=None)
+
+
+def _family(model: str) -> tuple[str, ...]:
+    """The words of a name, without its versions and Bedrock's prefixes: ("claude", "opus")."""
+    return tuple(re.findall(r"[a-z]{2,}", model.rpartition("anthropic.")[2]))
+
+
+@cache
+def _listed_family(vendor: str, family: tuple[str, ...]) -> list[str]:
+    if not family or not find_spec("genai_prices"):
+        return []
+    from genai_prices.data_snapshot import get_snapshot
+
+    listed = [model.id for provider in get_snapshot().providers if provider.id == vendor for model in provider.models]
+    return [each for each in listed if _family(each) == family]
 
 
 def listed_window(vendor: str, model: str) -> int | None:

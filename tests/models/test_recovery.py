@@ -3,7 +3,7 @@
 import pytest
 
 from onceward import Agent, Approval, Read, tool
-from onceward.models import Usage, call
+from onceward.models import FunctionModel, Price, Usage, call, reply
 from onceward.state.conversation import SUMMARY_INSTRUCTIONS
 from tests.support.providers import Fail, Say, StandIn, in_order
 
@@ -122,3 +122,48 @@ def test_a_model_is_told_of_a_malformed_call_and_a_person_if_they_go_on(laptop, 
     assert "could not be parsed" in provider.requests[1].text
     run.retry()
     assert run.wait(30).output == "Done"
+
+
+def spending(request):
+    return Say(calls=call(fetch, n=request.number), usage=Usage(input_tokens=100_000))
+
+
+@pytest.mark.parametrize(
+    ("kind", "newer", "listed"),
+    [
+        ("anthropic", "claude-sonnet-9-9", "claude-sonnet-4-6"),
+        ("bedrock", "us.anthropic.claude-opus-9-9", "us.anthropic.claude-opus-4-1-20250805-v1:0"),
+        ("openai", "gpt-9.9-sol", "gpt-6.2-sol"),
+    ],
+)
+def test_a_model_newer_than_the_price_list_runs_and_is_held_to_its_budget(laptop, kind, newer, listed):
+    with StandIn(kind, spending) as provider:
+        two_turns = 2 * provider.model(listed).cost(Usage(input_tokens=100_000))
+        run = laptop.start(Agent("new", model=provider.model(newer), tools=[fetch], max_dollars=two_turns)).wait(30)
+    assert (run.waiting_for, run.usage.dollars) == (["budget"], None)
+    assert 1 <= run.usage.turns <= 2
+
+
+def test_a_childs_unlisted_model_counts_against_a_parent_whose_own_is_free(laptop, stand_in):
+    model = stand_in("anthropic", Say("Done", usage=Usage(input_tokens=100_000))).model("claude-sonnet-9-9")
+    child = Agent("child", model=model)
+    plan = FunctionModel(lambda turn: reply("Done") if turn.number else reply(call(child, input="Go")))
+    run = laptop.start(Agent("parent", model=plan, tools=[child], max_dollars=0.1)).wait(30)
+    assert run.waiting_for == ["budget"]
+
+
+def test_a_model_with_no_price_is_passed_over_under_a_budget_in_dollars(laptop, stand_in):
+    local, listed = stand_in("compatible"), stand_in("anthropic")
+    run = laptop.start(Agent("thrifty", model=[local.model(), listed.model()], max_dollars=1)).wait(30)
+    assert (run.output, local.requests) == ("Done", [])
+    assert any("is not known" in each.data["error"] for each in run.facts() if each.kind == "model.failed")
+
+
+def test_a_price_that_is_given_later_replaces_the_estimate_for_earlier_calls(laptop):
+    with StandIn("anthropic", spending) as provider:
+        model = provider.model("claude-sonnet-9-9")
+        agent = Agent("spender", model=model, tools=[fetch], max_dollars=0.01)
+        run = laptop.start(agent).wait(30)
+        run = laptop.deploy(agent, prices={model.name: Price(input=10, output=0)}).run(run.id)
+        run.raise_budget(dollars=3)
+        assert (run.wait(30).waiting_for, run.usage.turns) == (["budget"], 3)
