@@ -1,18 +1,12 @@
-"""The service, with its ledger, the shop and the bank in one folder."""
+"""The Onceward app, with its ledger, the shop and the bank in one folder."""
 
 from pathlib import Path
 
 from onceward import Onceward
 
-from .bank import Bank
-from .lost_parcel import build_workflow
+from .lost_parcel import lost_parcel
 from .shop import open_shop
 
 home = Path(".onceward/refunds")
-home.mkdir(parents=True, exist_ok=True)
-
-app = Onceward(
-    [build_workflow(open_shop(home / "shop.db"), Bank(home / "bank.db"))],
-    roles={"finance": ["ana"]},
-    home=home,
-)
+shop = open_shop(home)
+app = Onceward([lost_parcel], deps=shop, roles={"finance": ["ana"]}, home=home)

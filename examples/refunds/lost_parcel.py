@@ -1,10 +1,9 @@
 """Refunds an order whose parcel is lost, and takes the refund back if the parcel turns up within three days."""
 
 from pydantic import BaseModel
-from sqlalchemy import Engine, insert, select
+from sqlalchemy import insert, select
 
 from onceward import (
-    Agent,
     Approval,
     Context,
     Delivery,
@@ -22,8 +21,8 @@ from onceward import (
     workflow,
 )
 
-from .bank import Bank, Transfer
-from .shop import notes, orders
+from .bank import Transfer
+from .shop import Shop, notes, orders
 
 
 class Reply(BaseModel):
@@ -46,55 +45,56 @@ def on_helpdesk_event(delivery: Delivery) -> Start | Signal | None:
     return None
 
 
-def build_workflow(shop: Engine, bank: Bank) -> Agent:
-    @tool(effect=Read())
-    def find_order(order: str) -> Order:
-        """Look up an order."""
-        with shop.connect() as connection:
-            row = connection.execute(select(orders).where(orders.c.id == order)).mappings().first()
-        if row is None:
-            raise ToolError(f"There is no order {order}.")
-        return Order(**row)
+@tool(effect=Read())
+def find_order(ctx: Context[Shop], order: str) -> Order:
+    """Look up an order."""
+    with ctx.deps.database.connect() as connection:
+        row = connection.execute(select(orders).where(orders.c.id == order)).mappings().first()
+    if row is None:
+        raise ToolError(f"There is no order {order}.")
+    return Order(**row)
 
-    @tool(effect=Transactional(shop))
-    def note(ctx: Context, order: str, text: str) -> None:
-        """Add a note to an order."""
-        ctx.transaction.execute(insert(notes).values(order=order, text=text))
 
-    @tool(effect=Keyed())
-    def reverse(ctx: Context, result: Transfer) -> Transfer:
-        """Take a refund back."""
-        return bank.reverse(result, key=ctx.idempotency_key)
+@tool(effect=Transactional(lambda shop: shop.database))
+def note(ctx: Context, order: str, text: str) -> None:
+    """Add a note to an order."""
+    ctx.transaction.execute(insert(notes).values(order=order, text=text))
 
-    @tool(
-        effect=Keyed(),
-        identity=lambda ctx, args: args.order,  # An order is refunded once, whichever run asks.
-        approval=Approval("finance", when=lambda ctx, args: args.cents > 100_00),
-        undo=reverse,
-    )
-    def refund(ctx: Context, order: str, customer: str, cents: int) -> Transfer:
-        """Refund an order."""
-        return bank.pay(customer, cents, key=ctx.idempotency_key)
 
-    @workflow(tools=[find_order, note, refund], webhooks=[Webhook("helpdesk", handle=on_helpdesk_event)])
-    async def lost_parcel(flow: Flow, order_id: str) -> str:
-        order = await flow.call(find_order, order_id)
-        try:
-            await flow.call(refund, order.id, order.customer, order.cents)  # May wait days for finance.
-        except (Denied, Expired):
-            await flow.call(note, order.id, "The refund was not approved.")
-            return "declined"
-        await flow.call(note, order.id, "The parcel is lost, so the order was refunded.")
+@tool(effect=Keyed())
+def reverse(ctx: Context[Shop], result: Transfer) -> Transfer:
+    """Take a refund back."""
+    return ctx.deps.bank.reverse(result, key=ctx.idempotency_key)
 
-        try:
-            reply = await flow.receive("reply", Reply, timeout="3d")
-        except Expired:
-            return "refunded"
-        if not reply.parcel_arrived:
-            return "refunded"
 
-        await flow.undo()
-        await flow.call(note, order.id, "The parcel arrived, so the refund was reversed.")
-        return "reversed"
+@tool(
+    effect=Keyed(),
+    identity=lambda ctx, args: args.order,  # An order is refunded once, whichever run asks.
+    approval=Approval("finance", when=lambda ctx, args: args.cents > 100_00),
+    undo=reverse,
+)
+def refund(ctx: Context[Shop], order: str, customer: str, cents: int) -> Transfer:
+    """Refund an order."""
+    return ctx.deps.bank.pay(customer, cents, key=ctx.idempotency_key)
 
-    return lost_parcel
+
+@workflow(tools=[find_order, note, refund], webhooks=[Webhook("helpdesk", handle=on_helpdesk_event)])
+async def lost_parcel(flow: Flow, order_id: str) -> str:
+    order = await flow.call(find_order, order_id)
+    try:
+        await flow.call(refund, order.id, order.customer, order.cents)  # May wait days for finance.
+    except (Denied, Expired):
+        await flow.call(note, order.id, "The refund was not approved.")
+        return "declined"
+    await flow.call(note, order.id, "The parcel is lost, so the order was refunded.")
+
+    try:
+        reply = await flow.receive("reply", Reply, timeout="3d")
+    except Expired:
+        return "refunded"
+    if not reply.parcel_arrived:
+        return "refunded"
+
+    await flow.undo()
+    await flow.call(note, order.id, "The parcel arrived, so the refund was reversed.")
+    return "reversed"

@@ -1,8 +1,11 @@
-"""The shop's own database, with two orders in it."""
+"""What the shop has of its own: a database with two orders in it, and a bank."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from sqlalchemy import Column, Engine, Integer, MetaData, Table, Text, create_engine, insert, select
+
+from .bank import Bank
 
 metadata = MetaData()
 
@@ -23,10 +26,23 @@ notes = Table(
 )
 
 
-def open_shop(file: Path) -> Engine:
-    engine = create_engine(f"sqlite:///{file}")
+@dataclass(frozen=True)
+class Shop:
+    """The tools get it as `ctx.deps`."""
+
+    database: Engine
+    bank: Bank
+
+    def notes_on(self, order: str) -> list[str]:
+        with self.database.connect() as connection:
+            return list(connection.scalars(select(notes.c.text).where(notes.c.order == order)))
+
+
+def open_shop(folder: Path) -> Shop:
+    folder.mkdir(parents=True, exist_ok=True)
+    engine = create_engine(f"sqlite:///{folder / 'shop.db'}")
     metadata.create_all(engine)
     with engine.begin() as connection:
         if not connection.scalar(select(orders)):
             connection.execute(insert(orders).values([("A-1", "Mira", 40_00), ("A-2", "Jon", 900_00)]))
-    return engine
+    return Shop(engine, Bank(folder / "bank.db"))

@@ -1,29 +1,26 @@
 import pytest
-from sqlalchemy import select
 
 from onceward import Onceward
 from onceward.testing import Harness, crash_test
 
-from .bank import Bank
-from .lost_parcel import build_workflow
-from .shop import notes, open_shop
+from .lost_parcel import lost_parcel
+from .shop import open_shop
 
 
 class Service:
     """The workflow on a harness, with a shop and a bank of its own."""
 
     def __init__(self, harness: Harness) -> None:
-        self.shop, self.bank = open_shop(harness.home / "shop.db"), Bank(harness.home / "bank.db")
-        self.app = harness.deploy(Onceward([build_workflow(self.shop, self.bank)], roles={"finance": ["ana"]}))
+        self.shop = open_shop(harness.home)
+        self.app = harness.deploy(Onceward([lost_parcel], roles={"finance": ["ana"]}), deps=self.shop)
 
     @property
     def paid(self) -> list[int]:
-        return [transfer.cents for transfer in self.bank.transfers()]
+        return [transfer.cents for transfer in self.shop.bank.transfers()]
 
     @property
     def notes(self) -> list[str]:
-        with self.shop.connect() as connection:
-            return list(connection.scalars(select(notes.c.text)))
+        return self.shop.notes_on("A-2")
 
 
 def test_a_small_refund_is_paid_at_once_and_stands_after_three_days(harness: Harness) -> None:

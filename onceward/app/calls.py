@@ -21,6 +21,7 @@ from onceward.definitions.context import Context
 from onceward.definitions.effects import ToolError
 from onceward.definitions.tool import AnyTool
 from onceward.definitions.toolbox import CALL_TOOL
+from onceward.ledger import claims
 from onceward.ledger.rows import RunRow, call_id, split_call_id
 from onceward.state import facts as f
 from onceward.state.decide import Reason
@@ -41,13 +42,15 @@ class CallResult:
     note: str | None = None
     repeated: bool = False
     """Another call had made this write; the value is its result."""
+    undone: bool = False
+    """It was done, and has been undone since. To make it again, use a new key."""
     waiting_for: tuple[Reason, ...] = ()
     json: Any = field(default=None, repr=False)
     """The value as it is recorded."""
 
     def view(self) -> CallOutcome:
         """As the API and the command line give it."""
-        same = {name: getattr(self, name) for name in ("id", "status", "error", "note", "repeated")}
+        same = {name: getattr(self, name) for name in ("id", "status", "error", "note", "repeated", "undone")}
         return CallOutcome(run_id=self.run.id, value=self.json, waiting_for=list(self.waiting_for), **same)
 
 
@@ -136,6 +139,9 @@ class Calls:
             result = replace(result, status="done")
         else:
             result = replace(result, status="failed", error="It did not happen.")
+        if result.status == "done":
+            with self._ledger.database.read() as connection:
+                result = replace(result, undone=claims.is_undone(connection, run.id, 1))
         if outcome.result is None:
             return result
         tool = self.known(self._ledger.load(run.tenant, snapshot.started.input)["tool"], run.tenant)

@@ -47,6 +47,10 @@ _Action = tuple[Action, str, str]
 """With the name under which it is taken once, and its tenant."""
 
 
+class NoRunYet(ConflictError):
+    """A signal has overtaken the delivery that starts its run."""
+
+
 def receive(
     app: Application, agent: Agent, source: str, handle: Handler | None, delivery: Delivery, tenant: str
 ) -> list[dict[str, Any]]:
@@ -148,7 +152,7 @@ def _act(app: Application, agent: Agent, action: Action, once: str, tenant: str)
 
 def _signal(app: Application, agent: Agent, signal: Signal, once: str, tenant: str) -> dict[str, Any]:
     if (run := app.find(agent, signal.key, tenant=tenant)) is None:
-        raise ConflictError(f"No run of {agent.name!r} has the key {signal.key!r:.200} yet. Send it again later.")
+        raise NoRunYet(f"No run of {agent.name!r} has the key {signal.key!r:.200} yet. Send it again later.")
     try:
         new = run.send(signal.name, signal.value, actor=signal.actor, key=once)
     except ConflictError:

@@ -80,6 +80,7 @@ class CallOutcome(View):
     note: str | None
     repeated: bool
     """Another call had made this write; the value is its result."""
+    undone: bool
     waiting_for: list[Reason]
 
 

@@ -1,8 +1,10 @@
 """What a tool does to the world, and so what is safe when nobody knows whether a call happened."""
 
+import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from onceward.base.errors import ConfigurationError, OncewardError
 from onceward.base.units import Duration, positive_seconds, seconds
@@ -44,32 +46,47 @@ class Reconciled:
 class Transactional:
     """The tool's SQL on `ctx.transaction` commits together with the record that it ran, so no outcome is unknown.
 
-    `engine` is a SQLAlchemy engine of your own database, SQLite or Postgres.
+    `engine` is a SQLAlchemy engine of your own database, SQLite or Postgres, or `fn(deps)` returning one.
     """
 
-    engine: "Engine"
+    engine: "Engine | Callable[[Any], Engine]"
 
     def __post_init__(self) -> None:
-        from sqlalchemy import Engine
+        if not self.needs_deps:
+            _checked(self.engine)
 
-        if hasattr(self.engine, "sync_engine"):
-            raise ConfigurationError(
-                "Transactional cannot use an AsyncEngine, whose connections belong to your event loop. "
-                "Give it create_engine(...) of the same database, and write the tool with a plain `def`."
-            )
-        if not isinstance(self.engine, Engine):
-            raise ConfigurationError(
-                f"Transactional takes a SQLAlchemy engine, not {type(self.engine).__name__}. Use create_engine(url)."
-            )
-        url, dialect = self.engine.url, self.engine.dialect
-        if dialect.name not in ("sqlite", "postgresql") or dialect.is_async:
-            raise ConfigurationError(
-                f"Transactional works with the synchronous drivers of SQLite and Postgres, not {url.drivername}. "
-                "Use one of those, or declare Keyed() or Reconciled(fn)."
-            )
-        in_memory = ":memory:" in (url.database or ":memory:") or url.query.get("mode") == "memory"
-        if dialect.name == "sqlite" and in_memory:
-            raise ConfigurationError("Transactional needs a database that outlasts a crash. Give SQLite a file.")
+    @property
+    def needs_deps(self) -> bool:
+        return inspect.isroutine(self.engine)
+
+    def engine_in(self, deps: object) -> "Engine":
+        if self.needs_deps and deps is None:
+            raise ConfigurationError("A Transactional tool finds its engine in deps. Give Onceward(deps=...).")
+        return _checked(self.engine(deps) if callable(self.engine) else self.engine)
+
+
+def _checked(engine: object) -> "Engine":
+    from sqlalchemy import Engine
+
+    if hasattr(engine, "sync_engine"):
+        raise ConfigurationError(
+            "Transactional cannot use an AsyncEngine, whose connections belong to your event loop. "
+            "Give it create_engine(...) of the same database, and write the tool with a plain `def`."
+        )
+    if not isinstance(engine, Engine):
+        raise ConfigurationError(
+            f"Transactional takes a SQLAlchemy engine, not {type(engine).__name__}. Use create_engine(url)."
+        )
+    url, dialect = engine.url, engine.dialect
+    if dialect.name not in ("sqlite", "postgresql") or dialect.is_async:
+        raise ConfigurationError(
+            f"Transactional works with the synchronous drivers of SQLite and Postgres, not {url.drivername}. "
+            "Use one of those, or declare Keyed() or Reconciled(fn)."
+        )
+    in_memory = ":memory:" in (url.database or ":memory:") or url.query.get("mode") == "memory"
+    if dialect.name == "sqlite" and in_memory:
+        raise ConfigurationError("Transactional needs a database that outlasts a crash. Give SQLite a file.")
+    return engine
 
 
 Effect = Read | Keyed | Reconciled | Transactional

@@ -294,7 +294,7 @@ class Tool(Generic[P, R]):
 
     @property
     def needs_deps(self) -> bool:
-        return self._signature.needs_deps
+        return self._signature.needs_deps or (isinstance(self.effect, Transactional) and self.effect.needs_deps)
 
     @property
     def kind(self) -> Literal["read", "ordered", "write"]:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Sized
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import reduce
 
 from onceward.base.serialization import fingerprint
 from onceward.base.units import seconds, spoken
@@ -122,7 +122,11 @@ async def _ask_database(
 ) -> list[f.Fact]:
     """Its answer is final whatever the sender is doing, so it is asked until it gives one, and no person is."""
     hop.require_time(_DATABASE_SECONDS, f"The look-up of {tool.name!r}")
-    ask = partial(find_outcome, effect.engine, hop.row.id, intent.key, intent.sender.id if intent.sender else None)
+    attempt = intent.sender.id if intent.sender else None
+
+    def ask() -> object:
+        return find_outcome(effect.engine_in(hop.runtime.deps), hop.row.id, intent.key, attempt)
+
     task = Task.of(ask, _DATABASE_SECONDS, threading.Event())
     gave_up = not await hop.wait_for(task, give_up=lambda: False) and task.abandon()
     if gave_up or task.error:

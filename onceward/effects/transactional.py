@@ -48,7 +48,7 @@ class _Superseded(OncewardError):
     """This attempt was rolled back, but another may have committed. Recovery finds out."""
 
 
-def transact(engine: Engine, tool: AnyTool, ctx: Context, attempt: str, body: Callable[[], Any]) -> Any:
+def transact(effect: Transactional, tool: AnyTool, ctx: Context, attempt: str, body: Callable[[], Any]) -> Any:
     """Raises ToolError if it is certain that nothing was committed."""
     committing = False
 
@@ -57,7 +57,7 @@ def transact(engine: Engine, tool: AnyTool, ctx: Context, attempt: str, body: Ca
             raise ToolError(f"{tool.name!r} called commit() on ctx.transaction. Remove that: returning commits.")
 
     try:
-        with _connect(engine) as connection, _begin(connection):
+        with _connect(effect.engine_in(ctx.deps)) as connection, _begin(connection):
             # So that the locks of a worker that is frozen, or cut off, do not outlast its time.
             _set_timeout(connection, "idle_in_transaction_session_timeout", tool.timeout)
             event.listen(connection, "commit", refuse_commit)
@@ -108,7 +108,7 @@ def engines_of(runtime: Runtime, run: RunRow) -> set[Engine]:
             if isinstance(entry.fact, IntentRecorded) and entry.fact.effect == "transactional":
                 sent.add((entry.fact.tool, entry.fact.undoes))
     tools = (runtime.known_tool(run.agent, name, run.tenant, undoes) for name, undoes in sent)
-    return {tool.effect.engine for tool in tools if tool and isinstance(tool.effect, Transactional)}
+    return {x.effect.engine_in(runtime.deps) for x in tools if x and isinstance(x.effect, Transactional)}
 
 
 def erase_results(engine: Engine, run_id: str) -> None:

@@ -196,7 +196,7 @@ async def _send(hop: Hop, bound: Bound, attempt: str) -> Any:
     """Never cancelled, even if it is async: what it has handed to a thread would go on, unseen."""
     bound.ctx._scratch[CHANGES] = []
     if isinstance(effect := bound.tool.effect, Transactional):
-        bound.ctx._scratch[TRANSACT] = partial(transact, effect.engine, bound.tool, bound.ctx, attempt)
+        bound.ctx._scratch[TRANSACT] = partial(transact, effect, bound.tool, bound.ctx, attempt)
     try:
         return await bound.invoke()
     finally:

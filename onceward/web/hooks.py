@@ -8,7 +8,7 @@ import flask
 from werkzeug.exceptions import BadRequest, NotFound, Unauthorized
 
 from onceward.app.application import Application
-from onceward.app.triggers import receive_webhook
+from onceward.app.triggers import NoRunYet, receive_webhook
 from onceward.base.errors import ConflictError, InvalidInputError
 from onceward.definitions.webhooks import BadSignatureError, Delivery, standard_key, verify
 from onceward.http import as_json, parse_json, problem, read_body
@@ -42,6 +42,8 @@ def build(app: Application) -> flask.Blueprint:
         delivery = Delivery(identity.id, parse_json(_payload(body)), headers)
         try:
             done = receive_webhook(app, agent, hook, delivery, identity)
+        except NoRunYet:
+            raise  # The sender tries again, which is no fault.
         except (InvalidInputError, ConflictError) as error:
             report("A signed delivery to the webhook %r was refused; its sender was told why.", name, error=error)
             raise

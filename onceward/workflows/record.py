@@ -73,6 +73,10 @@ class Record:
                     self._sampled[each.kind, each.after].append(each.value)
             case f.ApprovalRequested() | f.ApprovalAnswered() | f.IntentRecorded() if fact.call in self.open:
                 self.open[fact.call].args = self.open[fact.call].args if fact.args is None else fact.args
+            case f.CallReclassified(to="write") if fact.call in self.open:
+                (call := self.open[fact.call]).sort = "write"
+                if self.is_unmatched(call):
+                    self.unmatched_writes[fact.call] = call
             case f.MessageReceived():
                 self.messages.append(fact)
                 if self._has_ended:

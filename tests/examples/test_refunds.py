@@ -16,6 +16,7 @@ from tests.support.scale import PATIENCE
 
 pytestmark = pytest.mark.slow
 
+UVICORN = [sys.executable, "-m", "uvicorn", "examples.refunds.api:api"]
 ONCEWARD = [sys.executable, "-m", "onceward"]
 
 
@@ -25,10 +26,10 @@ def server(port):
     log = Path("dev.log")
     with (
         log.open("w") as out,
-        subprocess.Popen([*ONCEWARD, "dev", f"--port={port}"], stdout=out, stderr=out) as process,
+        subprocess.Popen([*UVICORN, f"--port={port}"], stdout=out, stderr=out) as process,
     ):
         try:
-            eventually(lambda: "Serving" in log.read_text(), PATIENCE)
+            eventually(lambda: "Uvicorn running" in log.read_text(), PATIENCE)
             yield
         finally:
             process.kill()
@@ -46,7 +47,7 @@ def test_a_refund_is_approved_paid_and_reversed_across_a_kill():
     port = free_port()
     os.environ.update(PYTHONPATH=str(ROOT), ONCEWARD_APP="examples.refunds.app:app")
     os.environ.update(
-        ONCEWARD_PUBLIC_URL=f"http://127.0.0.1:{port}", ONCEWARD_WEBHOOK_HELPDESK_SECRET="whsec_" + "Ab0/" * 8
+        ONCEWARD_PUBLIC_URL=f"http://127.0.0.1:{port}/agents", ONCEWARD_WEBHOOK_HELPDESK_SECRET="whsec_" + "Ab0/" * 8
     )
     with server(port):
         assert [post("1", type="parcel.lost", order="A-2") for _ in range(2)] == ["started", "exists"]
@@ -55,5 +56,6 @@ def test_a_refund_is_approved_paid_and_reversed_across_a_kill():
         eventually((bank := Bank(Path(".onceward/refunds/bank.db"))).transfers, PATIENCE)
     with server(port):
         assert post("2", type="customer.replied", order="A-2", parcel_arrived=True) == "signalled"
-        assert output_of(*ONCEWARD, "run", "lost_parcel", "--key=A-2", "--json")["output"] == "reversed"
+        url = f"http://127.0.0.1:{port}/orders/A-2/refund"
+        eventually(lambda: output_of("curl", "-sS", "--noproxy", "*", url)["outcome"] == "reversed", PATIENCE)
     assert bank.transfers() == [Transfer("Jon", 900_00), Transfer("Jon", -900_00)]

@@ -186,3 +186,10 @@ def test_many_async_calls_wait_without_a_thread_each(laptop):
 
     assert [each.value for each in asyncio.run(main(laptop.deploy(tools=[meet])))] == list(range(80))
     assert max(threads) <= 32
+
+
+def test_a_call_that_has_been_undone_says_so(opened, bank):
+    app = opened(bank.tool(undo=tool(lambda invoice: None, name="reverse")))
+    (first := app.call("pay", {"invoice": "A"}, key="k")).run.undo()
+    again = app.call("pay", {"invoice": "A"}, key="k")
+    assert (first.undone, again.status, again.undone, len(bank.payments)) == (False, "done", True, 1)
