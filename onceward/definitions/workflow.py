@@ -202,6 +202,8 @@ class Workflow(Agent[R], Generic[P, R]):
     """What `@workflow` makes: an agent that code drives."""
 
     driver = "workflow"
+    reads_need_its_code = False
+    """Set where a read works on live objects of the function's, which must then be running in the same process."""
 
     def __init__(
         self,

@@ -11,7 +11,7 @@ from onceward.base.threads import spawn
 from onceward.base.units import spoken
 from onceward.definitions.workflow import Workflow
 from onceward.state import facts as f
-from onceward.state.decide import AskModel, Compact, PlanUndo, RunWorkflow, RunWrite, StartChildren, Work
+from onceward.state.decide import AskModel, Compact, PlanUndo, RunReads, RunWorkflow, RunWrite, StartChildren, Work
 from onceward.state.run import Call
 from onceward.worker.task import Task
 from onceward.workflows.execution import CannotGoOn, Execution
@@ -35,7 +35,10 @@ class Workflows:
         if isinstance(work, PlanUndo) or (isinstance(work, RunWrite) and not work.call.is_undoing):
             writes = (work.call,)
         is_over = hop.state.ended or (hop.state.driver == "workflow" and not hop.state.workflow)
-        if is_over or not (writes or isinstance(work, RunWorkflow | AskModel | Compact)):
+        is_needed = isinstance(work, RunWorkflow | AskModel | Compact) or (
+            isinstance(work, RunReads) and workflow.reads_need_its_code
+        )
+        if is_over or not (writes or is_needed):
             return None
         # Taken out while in use: a stale worker in this process must not share it.
         with self._lock:

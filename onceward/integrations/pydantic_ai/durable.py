@@ -28,8 +28,6 @@ from onceward.integrations.pydantic_ai.hops import AgentRun, Backend, Hops, curr
 from onceward.integrations.pydantic_ai.tools import described
 from onceward.workflows.loop import SameThread
 
-# A request is prepared in one hop and made in the next, and a burst keeps the two on one worker.
-_BURST = "30s"
 _NOT_FOR_AGENTS = ("catalog", "max_turns", "max_tokens", "max_dollars")
 
 
@@ -123,8 +121,8 @@ def as_workflow(
         return result.output
 
     options["tools"] = [*hops.tools, *ours]
-    options.setdefault("burst", _BURST)
     workflow: Workflow[[Any], Any] = Workflow(run, durability.name, agent.description or "", **options)
+    workflow.reads_need_its_code = True
     if isinstance(agent.output_type, type):
         workflow.output = Shape(agent.output_type, f"The output of agent {workflow.name!r}")
     return workflow

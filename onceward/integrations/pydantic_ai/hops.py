@@ -51,7 +51,6 @@ Body = Callable[[], Awaitable[Any]]
 _TRANSIENT = (ModelConnectionError, ModelRateLimitError, ModelRequestTimeout, ModelServerError, ModelUnavailableError)
 _RETRIES = 8
 _LONGEST_RETRY_AFTER = 3600
-_OTHER_WORKER = "Another worker had prepared this call, so it is asked for again."
 _RAISED = ("model_retry", "tool_failed", "validation_error", "approval_required", "call_deferred")
 """The exceptions by which a tool says that it has not done its work."""
 _WHOLE = "pydantic_ai"
@@ -81,9 +80,7 @@ class Hops:
         key = fingerprint(flow._execution._run.id, tool.name, args)  # In a fork, `flow.run_id` is the origin's.
         self._waiting.setdefault(key, {})[body] = None
         try:
-            while (result := await flow.attempt(tool, **args)).error == _OTHER_WORKER:
-                pass
-            return result
+            return await flow.attempt(tool, **args)
         finally:
             del self._waiting[key][body]
             if not self._waiting[key]:
@@ -92,7 +89,7 @@ class Hops:
     def _body(self, ctx: Context, tool: str, **args: Any) -> Body:
         if bodies := list(self._waiting.get(fingerprint(ctx.run_id, tool, args), ())):
             return bodies[-1]
-        raise ToolError(_OTHER_WORKER)  # The failure has the workflow replayed here.
+        raise ToolError("The agent's code no longer asks for this call.", retry=True)
 
     def _operation_tool(self, name: str) -> AnyTool:
         async def run(ctx: Context, operation: str, number: int) -> Any:
