@@ -44,7 +44,7 @@ def _quoted(text):
 
 def test_the_reference_has_every_public_name():
     sections = re.split(r"^## `(.*)`\n", (ROOT / "docs/reference.md").read_text(), flags=re.MULTILINE)[1:]
-    assert len(sections) == 16
+    assert len(sections) == 18
     for module, text in zip(sections[::2], sections[1::2], strict=True):
         assert set(importlib.import_module(module).__all__) - _quoted(text) == set()
     members = {*inspect.signature(Onceward).parameters, *(name for name in dir(Onceward) if name[0] != "_")}

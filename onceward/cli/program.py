@@ -11,7 +11,7 @@ import typer
 
 from onceward import OncewardError
 from onceward.base.redaction import explain, redact
-from onceward.cli import admin, approvals, connections, control, dev, files, gateway, project, run, runs, tools
+from onceward.cli import admin, approvals, connections, control, dev, files, gateway, project, replay, run, runs, tools
 from onceward.cli.command import ExitCode, describe_error
 from onceward.cli.output import Screen, warn
 
@@ -35,6 +35,7 @@ _COMMANDS = (
     control.undo,
     control.retry,
     control.fork,
+    replay.replay,
     control.budget,
     admin.doctor,
     admin.pause,
