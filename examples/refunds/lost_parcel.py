@@ -1,5 +1,7 @@
 """Refunds an order whose parcel is lost, and takes the refund back if the parcel turns up within three days."""
 
+from base64 import b64decode
+
 from pydantic import BaseModel
 from sqlalchemy import insert, select
 
@@ -9,6 +11,7 @@ from onceward import (
     Delivery,
     Denied,
     Expired,
+    Failed,
     Flow,
     Keyed,
     Read,
@@ -22,6 +25,7 @@ from onceward import (
 )
 
 from .bank import Transfer
+from .receipt import check_receipt, list_attachments
 from .shop import Shop, notes, orders
 
 
@@ -39,7 +43,8 @@ def on_helpdesk_event(delivery: Delivery) -> Start | Signal | None:
     """The order's id is the run's key, so an order has one run, and a reply finds it."""
     match delivery.json:
         case {"type": "parcel.lost", "order": order}:
-            return Start(order, key=order)
+            files = {name: b64decode(data) for name, data in delivery.json.get("attachments", {}).items()}
+            return Start(order, key=order, files=files)
         case {"type": "customer.replied", "order": order, "parcel_arrived": arrived}:
             return Signal(order, "reply", Reply(parcel_arrived=arrived))
     return None
@@ -70,19 +75,33 @@ def reverse(ctx: Context[Shop], result: Transfer) -> Transfer:
 @tool(
     effect=Keyed(),
     identity=lambda ctx, args: args.order,  # An order is refunded once, whichever run asks.
-    approval=Approval("finance", when=lambda ctx, args: args.cents > 100_00),
+    approval=Approval("finance", when=lambda ctx, args: args.cents > 100_00 or args.doubt is not None),
     undo=reverse,
 )
-def refund(ctx: Context[Shop], order: str, customer: str, cents: int) -> Transfer:
-    """Refund an order."""
+def refund(ctx: Context[Shop], order: str, customer: str, cents: int, doubt: str | None = None) -> Transfer:
+    """Refund an order. `doubt` is for finance to read."""
     return ctx.deps.bank.pay(customer, cents, key=ctx.idempotency_key)
 
 
-@workflow(tools=[find_order, note, refund], webhooks=[Webhook("helpdesk", handle=on_helpdesk_event)])
+async def doubt_about_receipt(flow: Flow, order: Order) -> str | None:
+    """The model can send a refund to finance, and can never spare one that."""
+    if not (paths := await flow.call(list_attachments)):
+        return None
+    try:
+        return (await flow.run(check_receipt, order.model_dump_json(), files=paths)).doubt
+    except Failed:
+        return "The receipt could not be checked."
+
+
+@workflow(
+    tools=[find_order, list_attachments, check_receipt, note, refund],
+    webhooks=[Webhook("helpdesk", handle=on_helpdesk_event)],
+)
 async def lost_parcel(flow: Flow, order_id: str) -> str:
     order = await flow.call(find_order, order_id)
+    doubt = await doubt_about_receipt(flow, order)
     try:
-        await flow.call(refund, order.id, order.customer, order.cents)  # May wait days for finance.
+        await flow.call(refund, order.id, order.customer, order.cents, doubt)  # May wait days for finance.
     except (Denied, Expired):
         await flow.call(note, order.id, "The refund was not approved.")
         return "declined"

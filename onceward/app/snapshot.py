@@ -25,7 +25,7 @@ from onceward.definitions.files import File, Files
 from onceward.definitions.messages import Usage
 from onceward.effects.recovery import LiveSender, check_senders
 from onceward.ledger import claims, privacy, queries
-from onceward.ledger.blobs import open_workspace, read_manifest
+from onceward.ledger.blobs import open_workspace, read_manifest, with_changes
 from onceward.ledger.drafts import read_draft
 from onceward.ledger.rows import RunRow, approval_id, call_id, split_call_id
 from onceward.ledger.store import Ledger
@@ -397,6 +397,8 @@ class RunSnapshot:
 
 def _manifest_of(entry: TimelineEntry) -> str | None:
     """The workspace as this fact left it, if it made or changed one."""
+    if entry.kind == "message.received" and (attached := entry.data.get("attached")):  # Only its own files.
+        return with_changes(None, {x["path"]: File(x["path"], x["size"], x["digest"]) for x in attached})
     manifest: str | None = saved["manifest"] if (saved := entry.data.get("files")) else entry.data.get("workspace")
     return manifest
 

@@ -7,6 +7,7 @@ import typer
 from onceward import InvalidInputError
 from onceward.cli.command import As, Json, OnlyTenant, Reason, RunId, actor_of, open_app, parse_json
 from onceward.cli.output import Screen, summary_line
+from onceward.cli.run import gather_files
 from onceward.cli.status import actor_option, show_how_to_continue, show_receipt, show_wait_for_sender
 
 Outcome = Literal["done", "not_done", "failed"]
@@ -186,6 +187,9 @@ def undo(
 def steer(
     run_id: RunId,
     text: Annotated[str, typer.Argument(metavar="TEXT", help="For the model. It also answers an open question.")],
+    file: Annotated[
+        list[str] | None, typer.Option("--file", metavar="[NAME=]PATH", help="Send this file too. May be repeated.")
+    ] = None,
     actor: As = None,
     tenant: OnlyTenant = None,
     json: Json = False,
@@ -194,7 +198,7 @@ def steer(
     screen, actor = Screen(json), actor_of(actor)
     with open_app() as app:
         run = app.run(run_id, tenant=tenant)
-        receipt = run.steer(text, actor=actor)
+        receipt = run.steer(text, actor=actor, files=gather_files(file or ()))
         screen.say(f"The message is recorded. The model of {run.id} reads it before anything more is sent.")
         show_receipt(screen, run, receipt)
         show_how_to_continue(screen, app, [run.id], actor)

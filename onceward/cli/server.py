@@ -7,6 +7,7 @@ import json
 import logging
 import os
 import queue
+import re
 import socket
 import threading
 from collections.abc import Iterable
@@ -31,7 +32,7 @@ from onceward.web.uploads import MAX_UPLOAD, MULTIPART
 
 # With a real Inngest server each running step holds a thread, and so does each open stream.
 _THREADS = 100
-_UPLOAD_PATHS = ("/v1/runs", "/runs/new")
+_UPLOAD_PATHS = re.compile(r"/v1/runs|/runs/new|(/v1)?/runs/[^/]+/steer")
 
 _SWEEP_INTERVAL = 10
 _SYNC_RETRY_INTERVAL = 1
@@ -68,7 +69,7 @@ class _UploadLimitParser(HTTPRequestParser):
 
     def parse_header(self, header_plus: bytes) -> None:
         super().parse_header(header_plus)
-        if self.path in _UPLOAD_PATHS and self.headers.get("CONTENT_TYPE", "").lower().startswith(MULTIPART):
+        if _UPLOAD_PATHS.fullmatch(self.path) and self.headers.get("CONTENT_TYPE", "").lower().startswith(MULTIPART):
             self.limit, self.adj = MAX_UPLOAD, copy.copy(self.adj)
             self.adj.max_request_body_size += MAX_UPLOAD - MAX_BODY
 

@@ -105,6 +105,8 @@ class RunTransaction:
             return self.projected_state()  # A late answer must not bring content back.
         self.inbox.append(signal)
         self.row.unread += 1
+        if isinstance(signal, f.MessageReceived) and signal.attached:
+            self.row.format = schema.FORMAT  # An older worker would read the message, and lose its files.
         row = {"run_id": self.row.id, "position": self.row.unread, "tenant": self.row.tenant, "at": self.now}
         row |= {"kind": signal.kind, "version": signal.version, "body": dump_fact(signal)}
         self.connection.execute(schema.inbox.insert(), row)

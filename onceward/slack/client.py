@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 from http.client import HTTPException
 from typing import Any
+from urllib.parse import urljoin
 
 from onceward.app.notifications import KeyValueStore
 from onceward.app.settings import setting
@@ -19,6 +20,9 @@ _TRANSIENT = frozenset({"internal_error", "fatal_error", "service_unavailable", 
 _BAD_TOKEN = frozenset({"not_authed", "invalid_auth", "token_revoked", "token_expired", "account_inactive"})
 _RATE_LIMITED = frozenset({"ratelimited", "rate_limited"})
 _MAX_RETRY_DELAY = 3600
+
+LARGEST_FILE = 25 * 2**20
+_FILES = "https://files.slack.com/"
 
 _TOPIC = "slack.message"
 _EVENT_TYPE = "onceward_message"
@@ -63,6 +67,25 @@ class SlackClient:
         except (OSError, HTTPException, ValueError) as error:
             raise NoResponseError(f"Slack did not answer {method}: {explain(error)}") from None
         return answer
+
+    def download(self, url: str) -> bytes | None:
+        """None if Slack will not hand it over, as when the app lacks the scope `files:read`."""
+        import httpx
+
+        # The token goes nowhere else. A file that is kept with another service has that service's URL.
+        if self.token is None or not url.startswith((_FILES, urljoin(self._base_url, "/"))):
+            return None
+        try:
+            with httpx.stream("GET", url, headers={"Authorization": f"Bearer {self.token}"}, timeout=10) as response:
+                if response.status_code == 429 or response.is_server_error:
+                    raise TryLater(f"Slack failed to hand over a file, with status {response.status_code}")
+                # Slack refuses with its sign-in page, or a redirect to that.
+                is_page = "text/html" in response.headers.get("content-type", "")
+                if response.status_code != 200 or (is_page and "content-disposition" not in response.headers):
+                    return None
+                return response.read()
+        except httpx.HTTPError as error:
+            raise TryLater(f"Slack did not hand over a file: {explain(error)}") from None
 
 
 def _classify(method: str, response: Any) -> Exception:

@@ -5,6 +5,7 @@ A decision is committed before Slack is acknowledged. The updated message follow
 
 import json
 import logging
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Any, TypeVar
@@ -13,7 +14,7 @@ from urllib.parse import parse_qs
 import flask
 from pydantic import BaseModel, Field, ValidationError
 from slack_sdk.signature import SignatureVerifier
-from werkzeug.exceptions import BadRequest, Unauthorized
+from werkzeug.exceptions import BadRequest, ServiceUnavailable, Unauthorized
 
 from onceward.app.approvals import ApprovalRequest
 from onceward.app.authorization import Act
@@ -31,7 +32,7 @@ from onceward.base.serialization import parse
 from onceward.http import problem, read_body
 from onceward.slack import edits, messages
 from onceward.slack.blocks import Block, as_typed, fit
-from onceward.slack.client import Destination, RefusedError
+from onceward.slack.client import LARGEST_FILE, Destination, RefusedError
 from onceward.slack.config import CHANNEL_ID, USER_ID, actor_of
 from onceward.slack.messages import APPROVE, DENY, EDIT, WORKER_GONE, receipt_text
 from onceward.slack.workspace import Workspace, unknown_user_message
@@ -96,6 +97,12 @@ class ViewSubmission(BaseModel):
     view: ModalView
 
 
+class SharedFile(BaseModel):
+    name: str | None = None
+    size: int = 0
+    url_private_download: str = ""
+
+
 class MessageEvent(BaseModel):
     """An `app_mention` or a `message` event."""
 
@@ -105,6 +112,7 @@ class MessageEvent(BaseModel):
     ts: Timestamp
     thread_ts: Timestamp | None = None
     text: str = ""
+    files: list[SharedFile] = []
 
 
 class BotAuthorization(BaseModel):
@@ -274,21 +282,42 @@ def on_message(workspace: Workspace, callback: EventCallback) -> None:
             raise NotAllowedError("No agent answers mentions here. Whoever runs Onceward can name one.")
         if (actor := actor_of(workspace.slack, event.user)) is None:
             raise NotAllowedError(unknown_user_message(event.user))
-        if not text:
+        files, notes = _shared_files(workspace, event)
+        text = "\n".join(filter(None, [text, *notes]))
+        if not text and not files:
             raise InvalidInputError(f"Say in words what {agent.name} should do.")
         if run is None or workspace.tried_to_start(name):
             with suppress(ConflictError):  # Another mention in the thread got there first.
                 workspace.record_mention(name, _key(thread), thread)
-                workspace.app.start(agent, text, key=_key(thread), tenant=workspace.tenant, actor=actor)
+                workspace.app.start(agent, text, key=_key(thread), tenant=workspace.tenant, actor=actor, files=files)
                 return
             run = workspace.app.find(agent, _key(thread), tenant=workspace.tenant)
         if run is None or workspace.thread_of(run.snapshot().summary()) is None:
             raise ConflictError("This thread cannot have a run. Mention me in a new message.")
-        receipt = run.steer(text, actor=actor, key=f"slack:{name}")
+        receipt = run.steer(text, actor=actor, key=f"slack:{name}", files=files)
         workspace.notifier.enqueue(run.id, {"about": "reply", "to": name, "text": receipt_text(receipt)}, once=name)
     except (NotAllowedError, InvalidInputError, ConflictError) as error:
         # Slack shows a private message in a thread only if the thread has replies.
         workspace.send_ephemeral(event.user, Destination(event.channel, event.thread_ts), str(error), once=name)
+
+
+def _shared_files(workspace: Workspace, event: MessageEvent) -> tuple[dict[str, bytes], list[str]]:
+    """By their paths, and a note for the model on each that cannot be had."""
+    files: dict[str, bytes] = {}
+    notes = []
+    for number, file in enumerate(event.files, 1):
+        name = re.sub(r"[^\w .-]", "_", file.name or "").strip(". ")[-60:] or "file"
+        # Pasted pictures all have one name, and must not replace one another.
+        path = f"slack/{event.ts}-{number}/{name}"
+        try:
+            content = workspace.client.download(file.url_private_download) if file.size <= LARGEST_FILE else None
+        except TryLater as error:
+            raise ServiceUnavailable(f"{error}.") from None  # Slack sends the event again.
+        if content is None:
+            notes.append(f"[{name} was attached in Slack, and could not be fetched.]")
+        else:
+            files[path] = content
+    return files, notes
 
 
 def _key(thread: Destination) -> str:

@@ -1,7 +1,7 @@
 """Files that arrive and leave over HTTP."""
 
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import IO
 from urllib.parse import quote
 
@@ -10,6 +10,7 @@ from werkzeug.exceptions import BadRequest, RequestEntityTooLarge
 from werkzeug.wsgi import wrap_file
 
 from onceward.app.application import Application
+from onceward.app.files import digest_of
 from onceward.base.errors import InvalidInputError
 from onceward.base.units import spoken_size
 from onceward.definitions.files import File, Files, check_path
@@ -67,7 +68,7 @@ def read_multipart() -> None:
 def uploaded_files(app: Application, tenant: str, sent_ahead: Sequence[tuple[str, str]]) -> dict[str, IO[bytes] | File]:
     """By their path in the workspace: the parts named `files`, and the paths and digests of presigned uploads."""
     if len(sent_ahead) > MAX_UPLOAD_FILES:
-        raise InvalidInputError(f"A start may name at most {MAX_UPLOAD_FILES} uploads.")
+        raise InvalidInputError(f"A request may name at most {MAX_UPLOAD_FILES} uploads.")
     found: dict[str, IO[bytes] | File] = {}
     for part in flask.request.files.getlist("files") if flask.request.mimetype == MULTIPART else ():
         if not part.filename and not part.stream.read(1):
@@ -77,6 +78,11 @@ def uploaded_files(app: Application, tenant: str, sent_ahead: Sequence[tuple[str
     for path, digest in sent_ahead:
         digests[_unused(path, {*found, *digests})] = digest
     return found | app._files.accept_uploads(tenant, digests)
+
+
+def digests_of(files: Mapping[str, IO[bytes] | File]) -> list[tuple[str, str]]:
+    """What tells these files from others, for a key."""
+    return sorted((path, digest_of(each)) for path, each in files.items())
 
 
 def _unused(name: str | None, taken: Container[str]) -> str:

@@ -83,3 +83,11 @@ def test_a_caller_known_by_cookie_uploads_only_with_a_header_that_no_form_can_se
     browser = mount(laptop.deploy(*agents(), authenticate=lambda request: Principal("bo"))).test_client()
     checked(browser.post("/v1/runs", data=form(("a", b""))), 415)
     checked(browser.post("/v1/runs", data=form(("a", b"")), headers={"X-Requested-With": "onceward"}), 201)
+
+
+def test_a_message_takes_files_and_its_key_tells_them_apart(api):
+    run = api.halted("Hello")
+    for content in (b"1", b"1", b"22"):
+        data, key = form(("a", content), run='{"text": "Look"}'), {"Idempotency-Key": "k"}
+        checked(api.send("POST", f"/v1/runs/{run.id}/steer", key, data=data, content_type="multipart/form-data"), 200)
+    assert (run.wait(30).snapshot().view().messages, [(x.path, x.size) for x in run.files()]) == (2, [("a", 2)])

@@ -7,11 +7,12 @@ import mcp_types as types
 import pytest
 from mcp.server import MCPServer as SdkServer
 
-from onceward import Approval, Keyed, Read, Reconciled, tool
+from onceward import Agent, Approval, Keyed, Read, Reconciled, tool
 from onceward.catalog import Catalog, MCPServer, ToolRule
 from onceward.models import call
 from tests.catalog.buyer import Buyer, approve, catalog_of, use
 from tests.support.loopback import serve
+from tests.support.pictures import Viewer, pdf, picture
 from tests.support.shop import ORDER, text
 
 
@@ -191,3 +192,20 @@ def test_results_become_json_without_their_binary_parts(laptop, shop):
     ]
     assert (len(long.value), len(long.text) < 21_000) == (100_000, True)
     assert bare.value == [2, 3]
+
+
+@pytest.mark.slow
+def test_a_results_pictures_and_pdfs_are_kept_and_shown_whatever_type_they_claim(laptop, shop):
+    png, bill = (base64.b64encode(each).decode() for each in (picture(), pdf("Bill")))
+    content = [
+        types.ImageContent(data=png, mime_type="image/jpeg"),
+        types.EmbeddedResource(resource=types.BlobResourceContents(uri="file:///bill", blob=bill)),
+        types.ImageContent(data="no base64", mime_type="image/png"),
+    ]
+    shop.add("photo", "Photo.", lambda: types.CallToolResult(content=content))
+    run = laptop.start(Agent("buyer", model=(model := Viewer(use("shop.photo"))), catalog=catalog_of(shop))).wait(30)
+    assert [(x.media_type, x.read()) for x in model.files] == [
+        ("image/png", picture()),
+        ("application/pdf", pdf("Bill")),
+    ]
+    assert [f"[in the workspace as {each.path}]" in model.text for each in run.files()] == [True, True]

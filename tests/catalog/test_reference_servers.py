@@ -43,6 +43,6 @@ def test_an_agent_finds_reads_and_after_approval_writes_through_both(laptop, ser
     found, total, image, _, read, outside = buyer.results
     assert found.value["tools"][0]["name"] == "everything.get-sum"
     assert "is 5" in total.value
-    assert "bytes were left out" in image.text
+    assert "in the workspace as mcp/" in image.text
     assert read.value == {"content": "Héllo"}
     assert "Access denied" in outside.error

@@ -82,3 +82,8 @@ def test_saving_never_leaves_the_folder_through_a_link(desk, run):
     Path("into/out").unlink()
     desk("files", run, "--to", "into", "--force")
     assert (Path("data/deep/b.csv").read_text(), Path("data/chart").exists()) == ("b", False)
+
+
+def test_a_message_takes_files(desk, run):
+    desk("steer", run, "Use this", "--file", "more.csv=data/deep/b.csv")
+    assert desk("files", run, "more.csv").out == "b"

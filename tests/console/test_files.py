@@ -68,3 +68,15 @@ def test_many_files_come_in_pages(laptop, monkeypatch):
 )
 def test_an_image_is_known_by_its_content(head, kind):
     assert image_type(io.BytesIO(head)) == kind
+
+
+def test_a_message_takes_a_picture_which_the_timeline_shows_as_it_was_sent(laptop):
+    run = laptop.start(artist()).wait(30)
+    ana = Person.signed_in(laptop.app)
+    for width in (40, 80):
+        fields = dict(ana.open(f"/runs/{run.id}").form("Send the message").form_values()) | {"text": "Look"}
+        for _ in range(2):
+            ana.client.post(f"{PREFIX}/runs/{run.id}/steer", data=fields | {"files": (io.BytesIO(png(width)), "a")})
+        run.wait(30)
+    sources = ana.open(f"/runs/{run.id}").tree.xpath("//*[@id='timeline']//img/@src")
+    assert [ana.client.get(each, buffered=True).data for each in sources] == [png(40), png(80)]

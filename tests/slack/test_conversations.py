@@ -3,7 +3,7 @@ import pytest
 from onceward import Agent, Approval, ask_person
 from onceward.models import FunctionModel, call, reply
 from tests.support.bank import Script
-from tests.support.slack import shown
+from tests.support.slack import StandIn, shown
 
 echo = Agent("echo", model=FunctionModel(lambda turn: reply(f"Heard {turn.messages[-1].text}")))
 
@@ -88,3 +88,33 @@ def test_a_mention_that_starts_nothing_is_told_why(office, agent, user, text, wh
     office.say("app_mention", user, f"<@UBOT> {text}", "1.1")
     assert why in office.told(user)
     assert office.app.runs() == []
+
+
+def shared(office, name, content, origin=None):
+    office.slack.files[key := f"F{len(office.slack.files)}"] = content
+    return {"name": name, "size": len(content), "url_private_download": f"{origin or office.slack.url}/files-pri/{key}"}
+
+
+def test_files_come_once_with_a_mention_or_a_reply_and_replace_none(office):
+    office.deploy(echo, agent="echo")
+    first, second = shared(office, "image.png", b"1"), shared(office, "image.png", b"22")
+    for kind in ("message", "app_mention"):
+        office.say(kind, "UANA", "<@UBOT> Look", "1.1", files=[first])
+    for _ in range(2):
+        office.say("message", "UANA", "", "1.2", thread_ts="1.1", subtype="file_share", files=[second])
+    (run,) = office.app.runs()
+    assert [(x.path, x.size) for x in run.wait().files()] == [
+        ("slack/1.1-1/image.png", 1),
+        ("slack/1.2-1/image.png", 2),
+    ]
+    assert messages_of(run) == [""]
+
+
+def test_a_file_that_slack_withholds_or_that_is_kept_elsewhere_gets_a_note(office):
+    office.deploy(echo, agent="echo")
+    office.slack.scopes.remove("files:read")
+    with StandIn() as elsewhere:
+        files = [shared(office, "a.png", b"1"), shared(office, "b.png", b"2", elsewhere.url)]
+        office.say("app_mention", "UANA", "<@UBOT> Look", "1.1", files=files)
+    run = office.app.runs()[0].wait()
+    assert (run.files(), elsewhere.calls, run.output.count("could not be fetched")) == ([], [], 2)

@@ -1,4 +1,4 @@
-"""Pictures and PDFs for tests."""
+"""Pictures and PDFs for tests, and a model that looks at them."""
 
 import io
 import random
@@ -6,6 +6,33 @@ import random
 import pypdf
 from PIL import Image
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
+
+from onceward.models import Model, Reply
+
+
+class Viewer(Model):
+    """Sees everything, and keeps what it was given. Each item is a turn: a call, or a list of them."""
+
+    name = "viewer"
+    vision = reads_pdfs = True
+
+    def __init__(self, *script):
+        self.script, self.turns = script, []
+
+    def reply(self, turn):
+        self.turns.append(turn)
+        if turn.number >= len(self.script):
+            return Reply("Seen.")
+        calls = self.script[turn.number]
+        return Reply(calls=tuple(calls) if isinstance(calls, list) else (calls,))
+
+    @property
+    def files(self):
+        return [file for each in self.turns[-1].messages for file in getattr(each, "files", ())]
+
+    @property
+    def text(self):
+        return "\n".join(each.text for each in self.turns[-1].messages)
 
 
 def picture(size=(64, 48), color="red", kind="PNG", mode="RGB", **options):

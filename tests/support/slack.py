@@ -35,6 +35,8 @@ class StandIn(ExitStack):
         self.messages, self.whispers, self.views, self.calls = [], [], [], []
         self.invalid = []
         """Each rule of Block Kit that a call broke."""
+        self.files = {}
+        """By their path under /files-pri/."""
         self.down = False
         self.faults = defaultdict(list)
         """For each coming call of a method: an error code, the seconds of a 429, or "drop" to act and hang up."""
@@ -66,6 +68,10 @@ class StandIn(ExitStack):
             fault = self.faults[method].pop(0) if self.faults[method] else None
             if self.down:
                 return Response("<h1>Down</h1>", 503)
+            if method.startswith("files-pri/"):
+                if request.headers.get("Authorization") != f"Bearer {TOKEN}" or "files:read" not in self.scopes:
+                    return Response("<h1>Sign in</h1>", mimetype="text/html")
+                return Response(self.files[method.removeprefix("files-pri/")], mimetype="application/octet-stream")
             if isinstance(fault, int):
                 return _json({"ok": False, "error": "ratelimited"}, 429, {"Retry-After": str(fault)})
             try:

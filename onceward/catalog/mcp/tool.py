@@ -1,11 +1,17 @@
 """An MCP server's tool, and its results."""
 
+import base64
+import hashlib
+import io
+import mimetypes
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from onceward.base.errors import InvalidInputError, OncewardError
+from onceward.base.media_types import visible_type
 from onceward.base.redaction import scrub
 from onceward.base.serialization import encode, fingerprint, parse, plain
 from onceward.catalog.mcp.config import WHOLE_RESULT, MCPServer
@@ -15,6 +21,7 @@ from onceward.definitions.agent import OpenTools
 from onceward.definitions.arguments import Place
 from onceward.definitions.context import Context
 from onceward.definitions.effects import Read, ToolError
+from onceward.definitions.files import MAX_ATTACHED
 from onceward.definitions.tool import AnyTool, Tool
 from onceward.definitions.toolbox import CHANGES, NESTED
 
@@ -89,9 +96,13 @@ class RemoteTool(Tool[..., Any]):
         writes = self.writes or CHANGES in ctx._scratch  # A lost write is repeated as one, whatever a rule says today.
         result = self._listings.connection(self._server).call(name, dict(args), ctx, self.timeout, writes)
         if not result.get("isError"):
-            if ctx.agent == OpenTools.NAME and ctx.run_id and NESTED not in ctx._scratch:
-                _keep_whole(result, ctx)
-            return _value_of(result, self._listed["wrapped"])
+            paths: dict[str, str] = {}
+            if ctx.run_id and NESTED not in ctx._scratch:
+                if ctx.agent == OpenTools.NAME:
+                    _keep_whole(result, ctx)
+                else:
+                    paths = _show_files(result, ctx)
+            return _value_of(result, self._listed["wrapped"], paths)
         if writes and not _did_nothing(result, name, self._atomic):
             raise RemoteError(_error_of(result))
         raise ToolError(_error_of(result), retry=_has_flag(result, RETRY_FIELD))
@@ -108,15 +119,36 @@ def _keep_whole(result: dict[str, Any], ctx: Context) -> None:
         ctx.files.write(WHOLE_RESULT, encode(scrub(plain(parts), ctx.tenant)))
 
 
-def _value_of(result: dict[str, Any], wrapped: bool) -> Any:
+def _show_files(result: dict[str, Any], ctx: Context) -> dict[str, str]:
+    """Keeps its pictures and PDFs in the workspace, and returns their paths by their base64."""
+    paths: dict[str, str] = {}
+    for block in result.get("content", [])[:MAX_BLOCKS]:
+        if len(paths) < MAX_ATTACHED and (encoded := _binary(block)):
+            with suppress(OncewardError, ValueError):  # The call has happened, whatever becomes of its files.
+                data = base64.b64decode(encoded)
+                said = mimetypes.guess_extension(block.get("resource", block).get("mimeType") or "") or ""
+                if media_type := visible_type(f"file{said}", partial(io.BytesIO, data)):
+                    path = f"mcp/{hashlib.sha256(data).hexdigest()[:12]}{mimetypes.guess_extension(media_type) or ''}"
+                    paths[encoded] = ctx.files.show(ctx.files.write(path, data).path).path
+    return paths
+
+
+def _value_of(result: dict[str, Any], wrapped: bool, paths: Mapping[str, str]) -> Any:
     """`wrapped` says that the server put a bare value under "result", as the protocol wants an object."""
     blocks = result.get("content", [])
+    binaries = {
+        data: f"[in the workspace as {paths[data]}]"
+        if data in paths
+        else f"[{len(data.rstrip('=')) * 3 // 4:,} bytes were left out]"
+        for block in blocks
+        if (data := _binary(block))
+    }
     if (structured := result.get("structuredContent")) is None:
-        values = _blocks(blocks)
+        values = _blocks(blocks, binaries)
         return values[0] if len(values) == 1 else values or None
-    value = _bounded(structured, {data for block in blocks if (data := _binary(block))})
+    value = _bounded(structured, binaries)
     if others := _not_repeating(structured, blocks):
-        return (value if isinstance(value, dict) else {"result": value}) | {OTHER_CONTENT: _blocks(others)}
+        return (value if isinstance(value, dict) else {"result": value}) | {OTHER_CONTENT: _blocks(others, binaries)}
     return value["result"] if wrapped and isinstance(value, dict) and value.keys() == {"result"} else value
 
 
@@ -141,8 +173,8 @@ def _not_repeating(structured: Any, blocks: list[dict[str, Any]]) -> list[dict[s
     return [each for each in blocks if each.get("text") != "" and not repeats(each)]
 
 
-def _blocks(blocks: list[dict[str, Any]]) -> list[Any]:
-    values = [_block(each) for each in blocks[:MAX_BLOCKS]]
+def _blocks(blocks: list[dict[str, Any]], binaries: Mapping[str, str]) -> list[Any]:
+    values = [_block(each, binaries) for each in blocks[:MAX_BLOCKS]]
     if len(blocks) > MAX_BLOCKS:
         values.append(f"[{len(blocks) - MAX_BLOCKS:,} more parts were left out]")
     return values
@@ -178,16 +210,16 @@ def _blames_the_output(text: str) -> bool:
     return bool(re.search(r"(?i)output validation|output schema|structured content", text))
 
 
-def _block(block: dict[str, Any]) -> Any:
+def _block(block: dict[str, Any], binaries: Mapping[str, str]) -> Any:
     if block.get("type") == "text":
         text = block["text"]
         if len(text) <= MAX_TEXT and text.lstrip().startswith(("{", "[")):
             with suppress(InvalidInputError):
                 return parse(text)
-        return _bounded(text, set())
+        return _bounded(text, {})
     fields = {**block, **block.get("resource", {})}
     kept = {key: value for key, value in fields.items() if key not in ("resource", "annotations", "_meta", "icons")}
-    return _bounded(kept, {data} if (data := _binary(block)) else set())
+    return _bounded(kept, binaries)
 
 
 def _binary(block: dict[str, Any]) -> str | None:
@@ -195,10 +227,11 @@ def _binary(block: dict[str, Any]) -> str | None:
     return data
 
 
-def _bounded(value: Any, binaries: set[str]) -> Any:
+def _bounded(value: Any, binaries: Mapping[str, str]) -> Any:
+    """`binaries` says what stands for each text in base64."""
     match value:
         case str() if value in binaries:
-            return f"[{len(value.rstrip('=')) * 3 // 4:,} bytes were left out]"
+            return binaries[value]
         case str() if len(value) > MAX_TEXT:
             return f"{value[:MAX_TEXT]}\n[{len(value) - MAX_TEXT:,} more characters were left out]"
         case list():

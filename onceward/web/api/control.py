@@ -11,19 +11,27 @@ from onceward.telemetry.metrics import PROMETHEUS, for_prometheus
 from onceward.web.api import responses, schemas
 from onceward.web.api.routing import ApiOperations, Caller, idempotency_key, named_by
 from onceward.web.api.runs import summary
+from onceward.web.uploads import digests_of, uploaded_files
 
 operations = ApiOperations()
 
 
 @operations.add(
-    "POST /v1/runs/{run_id}/steer", "control", headers={"Idempotency-Key": "The same key and text are one message."}
+    "POST /v1/runs/{run_id}/steer",
+    "control",
+    headers={
+        "Idempotency-Key": "The same key, text and files are one message.",
+        "X-Requested-With": "Any value. A multipart request needs it unless it has a token.",
+    },
+    uploads=True,
 )
 def steer_run(caller: Caller, run_id: str, body: schemas.SteerBody) -> responses.ReceiptResponse:
-    """Send the model a message. Writes that are not yet dispatched are void."""
+    """Send the model a message, perhaps with files. Writes that are not yet dispatched are void."""
     run, key = caller.run(run_id), idempotency_key()
+    files = uploaded_files(caller.app, caller.tenant, [(each.path, each.digest) for each in body.uploads])
     # A key that somebody else used, or that is reused for other words, must not swallow a message.
-    key = key and fingerprint("api", caller.actor, key, body.text)
-    return _receipt(run, run.steer(body.text, actor=caller.actor, key=key))
+    key = key and fingerprint("api", caller.actor, key, body.text, *digests_of(files))
+    return _receipt(run, run.steer(body.text, actor=caller.actor, key=key, files=files))
 
 
 @operations.add(

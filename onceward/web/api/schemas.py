@@ -55,6 +55,8 @@ class SignalBody(Body):
 
 class SteerBody(Body):
     text: str
+    uploads: list[Uploaded] = Field(default_factory=list)
+    """Files that were PUT to the URLs from `POST /v1/uploads`."""
 
 
 class CancelBody(Body):

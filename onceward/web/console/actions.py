@@ -12,13 +12,15 @@ from onceward.web.console.approvals import inbox
 from onceward.web.console.render import see
 from onceward.web.console.runs import run
 from onceward.web.console.session import ConsoleSession
+from onceward.web.uploads import digests_of, uploaded_files
 
 
 def steer(session: ConsoleSession, run_id: str) -> flask.Response:
     text, actor = forms.text("text"), session.principal.actor
+    files = uploaded_files(session.app, session.principal.tenant, ())
     # The form says how many messages it was drawn after, so sending it twice is one message.
-    key = f"console-{fingerprint(actor, forms.text('messages'), text)}"
-    return run(session, run_id, ("steer", session.run(run_id).steer(text, actor=actor, key=key)))
+    key = f"console-{fingerprint(actor, forms.text('messages'), text, *digests_of(files))}"
+    return run(session, run_id, ("steer", session.run(run_id).steer(text, actor=actor, key=key, files=files)))
 
 
 def cancel(session: ConsoleSession, run_id: str) -> flask.Response:
