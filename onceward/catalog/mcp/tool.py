@@ -67,6 +67,10 @@ class RemoteTool(Tool[..., Any]):
         self._listings = listings
         self._schema = Schema(self.schema)
 
+    @property
+    def needs_deps(self) -> bool:
+        return False
+
     def validate(self, arguments: Any) -> Arguments:
         try:
             return self._schema.load(arguments)
