@@ -40,8 +40,9 @@ class CallbackOutboxHandler:
         run, wanted = change.run, self._callback
         if wanted.tenant not in (None, run.tenant) or (wanted.agents and run.agent not in wanted.agents):
             return
+        undos = _requests_to_undo(change)
         for seq, fact in enumerate(change.facts, change.before.seq + 1):
-            occasion, details = _occasion(run.id, fact)
+            occasion, details = _occasion(run.id, fact, undos)
             if occasion in wanted.on:
                 data = {"run_id": run.id, "seq": seq, "agent": run.agent, "tenant": run.tenant, "parent": run.parent_id}
                 if occasion == "ended" and change.after.driver == "call":
@@ -82,11 +83,20 @@ def _result_of_call(run_id: str, facts: Sequence[f.Fact]) -> dict[str, str]:
     return {"call_id": call_id(run_id, settled[-1].call), "call_status": settled[-1].status} if settled else {}
 
 
-def _occasion(run_id: str, fact: f.Fact) -> tuple[Occasion | None, dict[str, str]]:
+def _requests_to_undo(change: Change) -> set[int]:
+    """Their call numbers. A fork closes the one that it inherits, which is no news of it."""
+    if any(isinstance(fact, f.RunForked) for fact in change.facts):
+        return set()
+    return {call.number for call in change.before.calls.values() if call.undo}
+
+
+def _occasion(run_id: str, fact: f.Fact, undos: set[int]) -> tuple[Occasion | None, dict[str, str]]:
     """Ids only: the receiver reads the content through the API, with its own rights."""
     match fact:
         case f.RunEnded():
             return "ended", {"status": fact.status}
+        case f.CallSettled() if fact.call in undos:
+            return "undo_ended", {"call_id": call_id(run_id, fact.call), "call_status": fact.status}
         case f.RunStuck():
             return "stuck", {}
         case f.ApprovalRequested():

@@ -26,6 +26,9 @@ from onceward.ledger.rows import RunRow, call_id, split_call_id
 from onceward.state import facts as f
 from onceward.state.decide import Reason
 
+UNDONE = "It was done, but has been undone since, so it no longer stands. Do not say that it is done."
+"""What a model is told in place of the result."""
+
 
 @dataclass(frozen=True)
 class CallResult:

@@ -9,7 +9,7 @@ from onceward.app.snapshot import RunSnapshot
 from onceward.base.errors import ConfigurationError, ConflictError, InvalidInputError
 from onceward.base.serialization import fingerprint
 from onceward.ledger import claims, privacy, queries
-from onceward.ledger.rows import RunRow, call_id, dump_state, new_run_id
+from onceward.ledger.rows import RunRow, call_id, dump_state, new_run_id, split_call_id
 from onceward.ledger.store import Ledger, NewRun
 from onceward.state import facts as f
 from onceward.state.apply import apply
@@ -37,11 +37,14 @@ def fork(
         _check_model(services, origin, model)
     state, head = State(), b""
     later: list[f.Fact] = []
+    undone: list[f.WriteUndone] = []
     for entry in ledger.journal.entries(origin):
         if hop is None or entry.hop <= hop:
             state, head = apply(state, entry.fact), entry.hash
         elif getattr(entry.fact, "call", None) in state.calls:
             later.append(entry.fact)
+        elif isinstance(entry.fact, f.WriteUndone) and _shows_as_done(state, origin, entry.fact.undone.write):
+            undone.append(entry.fact)
     if state.driver == "call":
         raise ConflictError(f"{run_id} is one call, which cannot be forked. Make it again under a new key.")
     if state.driver == "workflow" and (state.stopping or not state.workflow):
@@ -68,7 +71,7 @@ def fork(
     row.seq, row.head, row.checkpoint, row.hops = state.seq, head, dump_state(state), forked.hop + 1
     row.key_digest = None if key is None else fingerprint("fork", run_id, key)
     try:
-        facts = [forked, *settled, *messages]
+        facts = [forked, *settled, *undone, *messages]
         with ledger.lock(run_id) as locked:  # So that the origin cannot be erased from under it.
             _check_kept(locked.row)
             ledger.insert(locked.connection, NewRun(row, facts), locked.now)
@@ -108,6 +111,8 @@ def _inherited_results(
             error = f"This task stays with the original run {origin.row.id}, which has not finished it."
             yield result or f.CallSettled(call=call.number, status="unknown", error=error)
         elif result and result.status == "done" and call.kind == "write":
+            if result.repeated and not (voiding or call.void or copy_refusals):
+                continue  # The write was another call's, and may have been undone since. The claims will tell.
             note = f"Already done by {call_id(origin.row.id, call.number)}, so it was not sent again."
             yield result.model_copy(
                 update={"repeated": True, "files": None, "note": f"{note} {result.note or ''}".strip()}
@@ -117,6 +122,11 @@ def _inherited_results(
             yield f.CallSettled(call=call.number, status="unknown", error=error)
         elif result and copy_refusals:
             yield result
+
+
+def _shows_as_done(state: State, origin: RunRow, write: str) -> bool:
+    run_id, number = split_call_id(write)
+    return run_id == origin.id and number <= state.calls_made and number not in state.calls
 
 
 def _is_undone(origin: RunSnapshot, call: int) -> bool:

@@ -21,6 +21,7 @@ def show_request(screen: Screen, request: ApprovalRequest) -> None:
     terms += f". Expires {local_time(request.expires_at)}." if request.expires_at else "."
     # The preview comes last, next to the prompt: it is what the tool's author wants an approver to read.
     sections = {
+        "Undoes": request.undoes,
         "Arguments": request.args,
         "Preview": request.preview,
         "Done before" if request.repeats else "Asked again": request.why_again,

@@ -170,6 +170,7 @@ def _show_requests(screen: Screen, run: Run, requests: Sequence[ApprovalRequest]
     screen.heading(f"{count(len(requests), 'request')} for approval")
     for request in requests[:_REQUESTS_LISTED]:
         marks = " (done before)" if request.repeats else ""
+        marks += f" (undoes {request.undoes})" if request.undoes else ""
         marks += f" (escalated to {request.escalate_to})" if request.escalated else ""
         screen.lines(
             [summary_line(f"  {request.id}  {request.tool}{marks}  ", request.preview or request.args, screen.width)]

@@ -24,7 +24,7 @@ from onceward.definitions.files import Uploads
 
 Scheme = Literal["standard", "github", "stripe", "sentry", "pagerduty", "bearer"]
 Secrets = str | Sequence[str] | None
-Occasion = Literal["waiting", "stuck", "ended"]
+Occasion = Literal["waiting", "stuck", "ended", "undo_ended"]
 
 TOLERANCE = 300
 
@@ -151,7 +151,7 @@ class Webhook:
 
 @dataclass(frozen=True)
 class Callback:
-    """Posts a Standard Webhooks message to `url` when a run waits for someone outside, is stuck, or ends."""
+    """Posts a Standard Webhooks message to `url` when a run waits for someone, is stuck or ends, or an undo ends."""
 
     url: str
     _: KW_ONLY

@@ -25,7 +25,9 @@ class Cleared:
     approvers: tuple[str, ...] = ()
 
 
-def gate(hop: Hop, bound: Bound, repeats: str | None = None) -> Cleared | f.ApprovalRequested:
+def gate(
+    hop: Hop, bound: Bound, repeats: str | None = None, undoes: f.Undone | None = None
+) -> Cleared | f.ApprovalRequested:
     """Runs user code. A ToolError from a preview passes through: there is then nothing to approve.
 
     `repeats` names a call that has made the same write. Then somebody must approve, even where no rule applies.
@@ -63,7 +65,7 @@ def gate(hop: Hop, bound: Bound, repeats: str | None = None) -> Cleared | f.Appr
                 other_votes=tuple(vote for vote in votes if vote not in counted),
                 why_again=why_again,
                 repeats=repeats,
-                undoes=bound.call.undoes,
+                undoes=undoes or bound.call.undoes,
             )
         approvers += counted
     return Cleared(tuple(map(recorded, rules)), tuple(dict.fromkeys(approvers)))

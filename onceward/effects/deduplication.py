@@ -77,6 +77,8 @@ def _as_undo(
 ) -> NewWrite | list[f.Fact] | None:
     """None if it undoes nothing. An undo happens once for its write, however much it looks like an earlier undo."""
     call, undoes = bound.call, bound.call.undoes
+    if undoes is None and call.request:  # It is for the write that its approver was shown, which may be undone by now.
+        undoes = hop.fact(call.request.seq).undoes
     if undoes is None:
         if (match := undone_by(hop, bound)) is None:
             return None

@@ -51,10 +51,14 @@ class _Superseded(OncewardError):
 def transact(effect: Transactional, tool: AnyTool, ctx: Context, attempt: str, body: Callable[[], Any]) -> Any:
     """Raises ToolError if it is certain that nothing was committed."""
     committing = False
+    refused: list[ToolError] = []
 
     def refuse_commit(_: Connection) -> None:
         if not committing:
-            raise ToolError(f"{tool.name!r} called commit() on ctx.transaction. Remove that: returning commits.")
+            refused.append(
+                ToolError(f"{tool.name!r} called commit() on ctx.transaction. Remove that: returning commits.")
+            )
+            raise refused[-1]
 
     try:
         with _connect(effect.engine_in(ctx.deps)) as connection, _begin(connection):
@@ -64,8 +68,11 @@ def transact(effect: Transactional, tool: AnyTool, ctx: Context, attempt: str, b
             ctx._scratch[TRANSACTION] = connection
             try:
                 result = _as_result(tool, ctx, body())
+                if refused:  # The tool caught it.
+                    raise refused[0]
             except BaseException:
-                if not connection.invalidated:  # After a refused commit, SQLAlchemy no longer rolls back.
+                # After a refused commit, SQLAlchemy no longer rolls back, and the pool's next user would commit it all.
+                if not connection.invalidated:
                     connection.connection.rollback()
                 raise
             finally:

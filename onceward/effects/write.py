@@ -96,7 +96,7 @@ def _check(hop: Hop, bound: Bound, earlier: f.IntentRecorded | None) -> f.Intent
     if isinstance(write := deduplicate(hop, bound, earlier), list):
         return write
     hop.runtime.ensure_credentials(bound.tool.connectors, bound.ctx)
-    if not isinstance(verdict := gate(hop, bound, write.repeats), Cleared):
+    if not isinstance(verdict := gate(hop, bound, write.repeats, write.undoes), Cleared):
         return [verdict]
     effect, window = (earlier.effect, earlier.window) if earlier else _recorded(bound.tool.effect)
     if earlier and not key_is_remembered(hop, bound, earlier):

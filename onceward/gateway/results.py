@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from onceward.app.calls import UNDONE
 from onceward.app.keyless import Answer
 from onceward.base.errors import InvalidInputError
 from onceward.base.serialization import as_text
@@ -33,6 +34,9 @@ def tool_result(answer: Answer, public_url: str | None, *, asked_again: bool = F
         fetch = f'Then call {GET_RESULT} with {{"call": "{result.id}"}}. Asking again makes no second request.'
         body = {"content": [_text(f"{waiting_text(answer, public_url)} {fetch}")], "isError": True}
         meta |= {"onceward/link": link} if (link := _link(answer, public_url)) else {}
+    elif result.undone:
+        body, asked_again = {"content": [_text(UNDONE)], "isError": True}, False
+        meta["onceward/undone"] = True
     elif result.status == "done":
         body = _done(answer)
     else:

@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 from itertools import count, islice
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from onceward.app.calls import CallResult
+from onceward.app.calls import UNDONE, CallResult
 from onceward.app.run import Run
 from onceward.base.errors import ConfigurationError, ConflictError, InvalidInputError, NotFoundError
 from onceward.base.names import check_actor, check_tenant
@@ -23,6 +23,7 @@ from onceward.definitions.arguments import without
 from onceward.definitions.effects import ToolError
 from onceward.definitions.tool import AnyTool
 from onceward.definitions.toolbox import CALL_TOOL, unwrapped
+from onceward.ledger import claims
 from onceward.ledger.rows import RunRow
 from onceward.service import Onceward
 from onceward.state import facts as f
@@ -136,7 +137,13 @@ class Jobs(Generic[C]):
         run = self._run(call)
         with suppress(ConflictError):  # It has ended.
             run.cancel(actor=call.actor, reason="The caller withdrew it.")
-        return self._answer(call, run.wait())
+        answer = self._answer(call, run.wait())
+        return Answer(UNKNOWN, failed=True) if answer.pause else answer  # It was sent, and is still being looked up.
+
+    def is_changed(self, ctx: C, tool: str, asked: Any, args: Any, history: History[Any]) -> bool:
+        """Whether a call was made with the arguments `asked`, and `args` would make another."""
+        first, second = (self._keyed(self._asked(ctx, tool, each), history) for each in (asked, args))
+        return first.earlier is not None and first.occurrence != second.occurrence
 
     def _asked(self, ctx: C, tool: str, args: Any) -> _Call:
         job, actor, tenant = (each(ctx) if callable(each) else each for each in (self._job, self._actor, self._tenant))
@@ -210,6 +217,12 @@ class Jobs(Generic[C]):
         edits = [each.args for each in facts if isinstance(each, f.ApprovalAnswered) and each.args is not None]
         return f"The arguments as edited: {as_text(edits[-1])}" if edits else None
 
+    def _is_undone_by_its_job(self, row: RunRow, result: CallResult) -> bool:
+        """A retry then comes to that undo too. Told of it now, it would write anew and be given the old undo."""
+        with self._app._ledger.database.read() as connection:
+            undos = claims.conflicting(connection, row, 1, [claims.undo_key(result.id)])
+        return any(x.run_id != row.id and self._app._ledger.row(x.run_id).family == row.family for x in undos)
+
     def _answer(self, call: _Call, run: Run) -> Answer:
         row = run.snapshot().row  # Before the result, which can only be newer.
         result = self._calls.result(run)
@@ -222,6 +235,8 @@ class Jobs(Generic[C]):
             again = "A new call would try again." if result.status == "failed" else None
             why = [f"Not done ({result.status}).", result.note, result.error, again]
             return Answer(" ".join(filter(None, why)), failed=True, mark=mark)
+        if result.undone and not self._is_undone_by_its_job(row, result):
+            return Answer(UNDONE, failed=True, mark=call.occurrence[:_MARK_LENGTH])
         note = " ".join(filter(None, [result.note, self._edit(row), _made_earlier(call)]))
         content = {"result": result.json, "note": note} if note else "Done." if result.json is None else result.json
         return Answer(content, mark=call.occurrence[:_MARK_LENGTH] if call.writes else mark)

@@ -35,6 +35,8 @@ def approval_card(request: ApprovalView, public_url: str | None) -> b.SlackMessa
         title = f"Edited: {request.tool}"
     edit = next((answer.args for answer in request.answers if answer.args is not None), None)
     blocks = [b.header(title)]
+    if request.undoes:
+        blocks.append(b.paragraph(f"This undoes an earlier write, {request.undoes}."))
     if request.why_again:
         blocks.append(b.paragraph(request.why_again if request.repeats else f"Asked again: {request.why_again}", 500))
     if request.preview is not None:
@@ -45,7 +47,8 @@ def approval_card(request: ApprovalView, public_url: str | None) -> b.SlackMessa
     facts: list[str | b.Block] = [f"{request.agent} · {request.id}"]
     if is_open:
         buttons = [b.button("Approve", APPROVE, request.id, "primary"), b.button("Deny", DENY, request.id, "danger")]
-        buttons += [b.button("Edit", EDIT, request.id)] if editable(request.args) and not request.open_to_anyone else []
+        if editable(request.args) and not (request.open_to_anyone or request.undoes):
+            buttons.append(b.button("Edit", EDIT, request.id))
         blocks.append({"type": "actions", "elements": buttons})
         facts += [b.markup(f"Expires {b.date(request.expires_at)}")] if request.expires_at else []
     commands = [f"show {request.run_id}", *([f"approve {request.id}"] if is_open else [])]

@@ -1,3 +1,4 @@
+from onceward import Approval, tool
 from tests.api.situations import hide_workers, previewing_payer, repeating_payer, slow_payer
 from tests.console.person import Person
 
@@ -39,3 +40,14 @@ def test_a_call_that_may_still_be_sent_says_so_and_offers_to_declare_its_worker_
     assert "The worker is gone" not in page.press("The worker is gone").buttons
     assert run.wait(30).unresolved[0].sender is None
     gate.open()
+
+
+def test_a_request_for_an_undo_names_the_write_and_offers_no_edit(laptop, bank):
+    void = tool(lambda invoice: None, name="void", approval=Approval("finance"))
+    paid = laptop.deploy(tools=[bank.tool(undo=void)]).call("pay", {"invoice": "A"}, key="1")
+    paid.run.undo()
+    (request,) = paid.run.wait(30).approvals()
+    ana = Person.signed_in(laptop.app)
+    text = ana.open(f"/approvals/{request.id}").text
+    assert ("Undo" in ana.open("/").text, "undoes an earlier write" in text, paid.id in text) == (True, True, True)
+    assert "Preview the changes" not in text

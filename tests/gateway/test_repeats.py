@@ -215,3 +215,13 @@ def test_a_restore_puts_in_doubt_the_calls_that_were_open_and_not_the_callers_la
     assert status(assistant.call("pay", invoice="B")) == "done"
     decide(laptop.app)
     assert (status(assistant.call("pay", invoice="A")), bank.payments) == ("unknown", [("B", 100)])
+
+
+def test_a_write_that_was_undone_is_not_given_as_done(laptop, serve):
+    assistant = serve(undo=tool(lambda invoice: None, name="void"), **GATED)
+    asked = assistant.call("pay", invoice="A")
+    run = laptop.app.run(decide(laptop.app).run_id)
+    run.undo(actor="ana")
+    run.wait(30)
+    result = assistant.call("get_result", call=id_of(asked))
+    assert (result.is_error, result.structured_content, "has been undone" in words(result)) == (True, None, True)

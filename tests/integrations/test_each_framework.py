@@ -132,3 +132,41 @@ def test_always_approve_cannot_skip_the_wait(gated, laptop, model, bank):
     with pytest.raises(Exception, match="always_approve"):
         agent.resume(always_approve=True)
     assert (agent.resume(), bank.payments) == ([pause], [])
+
+
+def test_a_denial_of_the_agents_own_tool_is_not_taken_for_one_of_a_like_name(gated, laptop, model):
+    from pydantic_ai import Tool
+
+    model.turns = [[PAY, ("confirm_pay", PAY[1])]]
+    agent = PydanticAI(laptop, model)
+    agent.options = {"tools": [Tool(lambda invoice: "Confirmed.", name="confirm_pay", requires_approval=True)]}
+    agent.start()
+    approve(gated)
+    answers = {each.tool_call_id: each.tool_name == "pay" for each in agent.output.approvals}
+    agent._run(None, deferred_tool_results=agent.output.build_results(approvals=answers))
+    assert sorted("denied" in each for each in model.told) == [False, True]
+
+
+def test_a_denial_in_pydantic_ai_withdraws_the_request_of_a_renamed_tool(gated, laptop, model, monkeypatch):
+    from onceward.integrations import pydantic_ai
+
+    plain = pydantic_ai.toolset
+    monkeypatch.setattr(pydantic_ai, "toolset", lambda *args, **kw: plain(*args, **kw).renamed({"settle": "pay"}))
+    model.turns = [("settle", PAY[1])]
+    agent = PydanticAI(laptop, model)
+    assert len(agent.start()) == 1
+    assert (agent.resume(approve=False), gated.approvals()) == ([], [])
+
+
+def test_arguments_overridden_in_pydantic_ai_make_no_second_call(laptop, model, bank):
+    from pydantic_ai import ToolApproved
+
+    laptop.deploy(tools=[bank.tool(approval=Approval("finance", when=lambda ctx, args: args.cents > 50))])
+    model.turns = [PAY]
+    agent = PydanticAI(laptop, model)
+    (first,) = agent.start()
+    (same,) = agent.resume(ToolApproved(override_args={"invoice": "A", "cents": 100}))
+    assert same["run_id"] == first["run_id"]
+    with pytest.raises(ConfigurationError, match="override_args"):
+        agent.resume(ToolApproved(override_args={"invoice": "A", "cents": 5}))
+    assert bank.payments == []

@@ -271,3 +271,22 @@ def test_a_catalog_is_searched_and_its_writes_happen_once(agent, laptop, model, 
         assert "Pay an invoice." in model.told[0]
         assert '"receipt":1' in model.told[1]
     assert len(bank.payments) == 1
+
+
+def test_a_write_that_a_person_has_undone_is_not_given_as_done(agent, laptop, model, bank):
+    app = laptop.deploy(tools=[bank.tool(undo=reverse, approval=Approval("finance"))])
+    model.turns = [PAY, PAY]
+    (pause,) = agent.start()
+    decide(app, pause)
+    app.run(pause["run_id"]).undo(actor="ana")
+    app.run(pause["run_id"]).wait()
+    (again,) = agent.resume()
+    assert ("has been undone" in model.told[0], again["run_id"] != pause["run_id"]) == (True, True)
+
+
+def test_a_retry_of_a_job_that_undid_its_own_write_gets_both_results(agent, laptop, model, bank):
+    laptop.deploy(tools=[bank.tool(undo=reverse), reverse])
+    model.turns = [PAY, REVERSE]
+    agent.start()
+    agent.start()
+    assert ('"receipt":1' in model.told[0], "Reversed." in model.told[1], len(bank.payments)) == (True, True, 1)

@@ -1,5 +1,7 @@
 """A tool's SQL and the record that it ran commit together in the user's database."""
 
+from contextlib import suppress
+
 import pytest
 from sqlalchemy import create_engine, event, text
 from sqlalchemy.ext.asyncio import create_async_engine
@@ -45,6 +47,11 @@ def raises(error):
     return hook
 
 
+def commits_and_ignores_the_error(ctx):
+    with suppress(Exception):
+        ctx.transaction.commit()
+
+
 def attempts(run):
     return sum(fact.kind == "call.intent" for fact in run.facts())
 
@@ -59,6 +66,7 @@ def test_the_sql_commits_when_the_tool_returns(laptop, notes):
         (raises(KeyError("iban")), "rolled back: KeyError"),
         (raises(ToolError("No such ticket.")), "No such ticket."),
         (lambda ctx: ctx.transaction.commit(), "called commit()"),
+        (commits_and_ignores_the_error, "called commit()"),
         (lambda ctx: ctx.transaction.rollback(), "rolled back"),
         (lambda ctx: Pending(), "at once"),
         (lambda ctx: object(), "not JSON"),

@@ -523,3 +523,33 @@ def test_a_caller_without_keys_who_asks_again_after_an_undo_gets_a_new_write(lap
     for _ in range(2):
         caller.ask("refund", {"ticket": "A"})[0].wait(30)
     assert shop.log == ["+A", "-A", "+A"]
+
+
+def test_a_direct_undo_that_waited_while_its_write_was_undone_sends_nothing(laptop):
+    shop = Shop({"approval": FINANCE}, **BY_TICKET)
+    app = laptop.deploy(tools=[shop.refund, shop.reverse])
+    paid = app.call("refund", {"ticket": "A"}, key="1")
+    direct = app.call("reverse", {"ticket": "A"}, key="2").run
+    assert direct.approvals()[0].undoes == paid.id
+    for run in (undo(paid.run), direct):
+        run.approvals()[0].approve(actor="ana")
+        run.wait(30)
+        app.call("refund", {"ticket": "A", "cents": 5}, key="3")
+    assert (shop.log, app.call("reverse", {"ticket": "A"}, key="2").repeated) == (["+A", "-A", "+A"], True)
+
+
+@pytest.mark.parametrize(("undone", "log"), [(True, ["+A", "-A", "+A"]), (False, ["+A"])])
+def test_a_fork_of_a_run_that_was_told_already_done_asks_whether_the_write_still_stands(laptop, undone, log):
+    shop = Shop(**BY_TICKET)
+    first = laptop.start(shop.agent(refund("A"))).wait(30)
+    second = laptop.app.start("clerk", "Again").wait(30)
+    if undone:
+        undo(first)
+    second.fork(hop=1).wait(30)
+    assert shop.log == log
+
+
+def test_a_fork_is_told_that_a_write_in_its_history_has_been_undone_since(laptop):
+    shop = Shop()
+    fork = undo(laptop.start(shop.agent(refund("A"))).wait(30)).fork(hop=2).wait(30)
+    assert (fork.status, "has been undone" in shop.script.turns[1].messages[-1].text) == ("completed", True)

@@ -1,8 +1,9 @@
+from onceward import Agent, Approval, tool
 from onceward.models import call
 from onceward.slack import edits
 from tests.api import situations
 from tests.api.situations import MAIL, SECRET, mailer, previewing_payer, start_as_dee
-from tests.support.bank import Gate
+from tests.support.bank import Gate, Script
 from tests.support.block_kit import check_view
 from tests.support.loopback import eventually
 from tests.support.slack import buttons, shown
@@ -77,3 +78,11 @@ def test_a_private_run_answers_in_the_thread_where_its_owner_started_it(office):
     app.connections.connect("mail", "the-key-of-dee", actor="dee")
     office.say("app_mention", "UDEE", "Read my mail", "1.1")
     assert office.slack.shows(SECRET)["thread_ts"] == "1.1"
+
+
+def test_a_request_for_an_undo_names_the_write_and_offers_no_edit(office):
+    void = tool(lambda invoice: None, name="void", approval=Approval("finance"))
+    payer = Agent("payer", model=Script(call("pay", invoice="A")), tools=[office.bank.tool(undo=void)])
+    (write,) = office.deploy(payer).start("payer").wait(30).undo()
+    message = office.slack.shows("Approve void?")
+    assert (f"undoes an earlier write, {write.id}" in shown(message), "Edit" in buttons(message)) == (True, False)

@@ -3,7 +3,7 @@ import pytest
 import standardwebhooks
 from sqlalchemy import update
 
-from onceward import Agent, Approval, Callback, ConfigurationError, Onceward
+from onceward import Agent, Approval, Callback, ConfigurationError, Onceward, tool
 from onceward.ledger import schema
 from onceward.ledger.processes import this_process
 from onceward.models import call
@@ -121,3 +121,15 @@ def test_an_outside_caller_is_told_when_its_call_has_its_result(laptop, receiver
     app.approvals()[0].deny(actor="ana")
     (ended,) = eventually(lambda: list(receiver.heard))
     assert (ended["data"]["call_id"], ended["data"]["call_status"]) == (waiting.id, "denied")
+
+
+@pytest.mark.parametrize(("verb", "status"), [("approve", "done"), ("deny", "denied")])
+def test_a_callback_says_how_the_undo_of_an_ended_run_came_out(laptop, receiver, bank, verb, status):
+    void = tool(lambda invoice: None, name="void", approval=Approval("finance"))
+    app = laptop.deploy(tools=[bank.tool(undo=void)], callbacks=[Callback(f"{receiver.url}/hook", secret=SECRET)])
+    run = app.call("pay", {"invoice": "A"}, key="1").run
+    run.undo()
+    getattr(run.wait(30).approvals()[0], verb)(actor="ana")
+    eventually(lambda: len(receiver.heard) == 3)
+    assert [each["type"] for each in receiver.heard] == ["run.ended", "run.waiting", "run.undo_ended"]
+    assert receiver.heard[2]["data"]["call_status"] == status

@@ -18,12 +18,14 @@ from pydantic_ai import (
 )
 from pydantic_core import SchemaValidator, core_schema
 
+from onceward.base.errors import ConfigurationError
 from onceward.base.names import DEFAULT_TENANT
 from onceward.definitions.tool import AnyTool
 from onceward.integrations.jobs import History, Jobs, PerRun, carried, marks_in, may_write
 from onceward.service import Onceward
 
 _Context: TypeAlias = RunContext[Any]
+_OWN_NAME = "onceward_tool"
 # Onceward validates them, with the tool's own types.
 _ANY_ARGUMENTS = SchemaValidator(core_schema.dict_schema(core_schema.str_schema()))
 
@@ -54,6 +56,7 @@ def described(tools: Iterable[AnyTool], owner: AbstractToolset[Any], ctx: _Conte
                 description=tool.description,
                 parameters_json_schema=tool.schema,
                 sequential=may_write(tool),
+                metadata={_OWN_NAME: tool.name},
             ),
             max_retries=ctx.max_retries,
             args_validator=_ANY_ARGUMENTS,
@@ -77,7 +80,13 @@ class _OpenTools(AbstractToolset[Any]):
         return described(self._jobs.tools, self, ctx)
 
     async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: _Context, tool: ToolsetTool[Any]) -> Any:
-        _, history = _locate(ctx.messages, ctx.tool_call_id or "")
+        call, history = _locate(ctx.messages, ctx.tool_call_id or "")
+        asked = call.args_as_dict() if call and ctx.tool_call_approved else tool_args
+        if asked != tool_args and await asyncio.to_thread(self._jobs.is_changed, ctx, name, asked, tool_args, history):
+            raise ConfigurationError(
+                f"override_args would make a second call of {name!r} beside the one that was paused. "
+                "Edit that one's request instead, with request.approve(args=...), and resume with a plain approval."
+            )
         answer = await self._jobs.acall(ctx, name, tool_args, history)
         if answer.pause:  # Also after Pydantic AI's own approval, which Onceward does not count.
             raise ApprovalRequired(answer.pause)
@@ -88,11 +97,11 @@ class _OpenTools(AbstractToolset[Any]):
     async def _withdraw(self, ctx: _Context, denial: ToolReturnPart) -> None:
         """Pydantic AI answers a denied call without asking its toolset, and the request would still be open here."""
         call, history = _locate(ctx.messages, denial.tool_call_id)
-        names = [each.name for each in self._jobs.tools if f"_{denial.tool_name}".endswith(f"_{each.name}")]
-        if call is None or not names or marks_in([denial.content]):
+        denied = ctx.tools.get(denial.tool_name)  # The model may know it under another name.
+        name = (denied.metadata or {}).get(_OWN_NAME) if denied else None
+        if call is None or all(each.name != name for each in self._jobs.tools) or marks_in([denial.content]):
             return
-        name, arguments = max(names, key=len), call.args_as_dict()  # The model may know it under a prefix.
-        if answer := await asyncio.to_thread(self._jobs.withdraw, ctx, name, arguments, history):
+        if answer := await asyncio.to_thread(self._jobs.withdraw, ctx, str(name), call.args_as_dict(), history):
             if answer.failed:
                 denial.content = f"{denial.model_response_str()}\n{answer.marked_text}"
             else:  # A person approved it first.
