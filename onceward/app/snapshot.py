@@ -399,6 +399,8 @@ def _manifest_of(entry: TimelineEntry) -> str | None:
     """The workspace as this fact left it, if it made or changed one."""
     if entry.kind == "message.received" and (attached := entry.data.get("attached")):  # Only its own files.
         return with_changes(None, {x["path"]: File(x["path"], x["size"], x["digest"]) for x in attached})
+    if entry.kind == "files.shown":  # It only names the same files anew.
+        return None
     manifest: str | None = saved["manifest"] if (saved := entry.data.get("files")) else entry.data.get("workspace")
     return manifest
 

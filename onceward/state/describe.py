@@ -53,9 +53,9 @@ def _line(fact: f.Fact) -> str:
             files = _by(clip(", ".join(each.path for each in fact.attached), 200), "with")
             return f"Message{_by(fact.actor, 'from')}{files}: {preview(fact.text)}"
         case f.FilesShown():
-            return " ".join(each.note for each in fact.shown)
+            return _with("Files for the model", " ".join(each.note for each in fact.shown))
         case f.FilesRefused():
-            return f"{fact.model} was given notes in place of pictures: {fact.error}"
+            return f"The model was given notes in place of pictures: {fact.error}"
         case f.ModelReplied():
             text = fact.correction or fact.text or (preview(fact.output) if fact.output else "")
             return f"{clip(text, 300)} → {_tools(fact)}" if fact.calls else text

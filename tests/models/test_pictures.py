@@ -266,3 +266,14 @@ def test_a_model_of_ones_own_says_whether_it_sees(start, sees, fails):
 
     output = start(Own(), {"a.png": picture()}).output
     assert output == "(64, 48)" if sees and not fails else "cannot be shown" in output
+
+
+def test_a_picture_that_a_filter_refuses_stops_the_run_until_a_person_sends_it_on_without(start):
+    with StandIn(
+        "openai", lambda request: Say("No." if request.files else "Fine.", refused=bool(request.files))
+    ) as provider:
+        run = start(provider.model(), None)
+        run.steer("Look.", files={"a.png": picture()})
+        assert (run.wait().status, "refused" in run.reason) == ("stuck", True)
+        run.retry()
+        assert (run.wait().output, "a.png is in the workspace" in provider.requests[-1].text) == ("Fine.", True)

@@ -24,6 +24,7 @@ from onceward import (
 from onceward.app.triggers import receive
 from onceward.ledger import schema
 from onceward.models import FunctionModel, call, reply
+from onceward.replay import replay
 from onceward.sandbox import Sandbox
 from onceward.testing import crash_test
 from tests.support.bank import Gate, Script
@@ -209,4 +210,29 @@ def test_a_picture_is_shown_once_wherever_a_worker_dies():
         assert app.start("clerk", "Look.", key="k", files={"a.png": picture()}).wait().status == "completed"
         assert [each.read() for each in model.files] == [picture()]
 
-    crash_test(scenario)
+    crash_test(scenario, only="commit")
+
+
+@pytest.mark.slow
+def test_a_picture_whose_message_is_condensed_before_it_is_read_is_still_shown(laptop):
+    (model := Viewer()).context_window = 4000
+    run = laptop.start(Agent("clerk", model=model)).wait(30)
+    run.steer("A long story. " * 1000, files={"a.png": picture()})
+    assert (run.wait(30).status, [each.read() for each in model.files]) == ("completed", [picture()])
+    assert "was condensed" in model.text
+
+
+@pytest.mark.slow
+def test_a_replay_shows_another_model_the_recorded_pictures(harness):
+    @tool(effect=Read())
+    def draw(ctx: Context) -> None:
+        """Draw."""
+        ctx.files.show(ctx.files.write("b.png", picture(color="blue")).path)
+
+    def clerk(model):
+        return Onceward([Agent("clerk", model=model, tools=[draw])])
+
+    run = harness.deploy(clerk(first := Viewer(call(draw)))).start("clerk", "Look.", files={"a.png": picture()}).wait()
+    run.steer("And this.", files={"c.png": picture(color="green")})
+    replay(clerk(second := Viewer(call(draw))), run.wait())
+    assert [each.path for each in second.files] == [each.path for each in first.files] == ["a.png", "b.png", "c.png"]

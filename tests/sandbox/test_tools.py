@@ -98,10 +98,12 @@ def test_text_that_is_mostly_symbols_is_read_as_it_was_saved(desk, text, encodin
     assert desk.call("read_file", "a", max(0, len(text) - 2000))["text"] == text[-2000:]
 
 
-def test_a_picture_is_not_read_as_text(desk):
+def test_neither_a_picture_nor_other_binary_content_is_read_as_text(desk):
     desk.put("a.png", png(40))
+    desk.put("b.png", png(40)[8:])
+    assert desk.call("read_file", "a.png") == {"path": "a.png", "size": len(png(40))}
     with pytest.raises(ToolError, match="not text"):
-        desk.call("read_file", "a.png")
+        desk.call("read_file", "b.png")
 
 
 @pytest.mark.parametrize(("text", "offset", "rest"), [("", 0, ""), ("ab", 1, "b"), ("abcde", 4, "e"), ("ab", 9, "")])
