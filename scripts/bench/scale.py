@@ -156,14 +156,14 @@ def engines() -> None:
 
 
 def workflows() -> None:
-    """A workflow of 10,000 reads: a call early and late, and the resume in a new app. Then 500 of `app.call`."""
+    """CPU for a workflow of 10,000 reads: a call early and late, and a resume in a new app. Then 500 of `app.call`."""
     print("| | ms for call 100 | For call 10,000 | Seconds to resume | ms for `app.call` |\n|---|--:|--:|--:|--:|")
     times: list[float] = []
 
     @workflow(tools=[fetch])
     async def long(flow: Flow) -> None:
         for page in range(10_000):
-            times.append(time.monotonic())
+            times.append(time.process_time())
             await flow.call(fetch, page)
         await flow.receive("end")
 
@@ -173,12 +173,12 @@ def workflows() -> None:
             run = site.start(long).wait()
             early, late = ((times[at + 200] - times[at]) * 5 for at in (50, 9_750))
             app = site.deploy(long, tools=[tool(lambda: None, name="write", effect=Keyed())])
-            began = time.monotonic()
+            began = time.process_time()
             (run := app.run(run.id)).send("end")
             assert run.wait().status == "completed"
-            resumed = time.monotonic()
+            resumed = time.process_time()
             assert all(app.call("write", key=str(number)).status == "done" for number in range(500))
-            call = (time.monotonic() - resumed) * 2
+            call = (time.process_time() - resumed) * 2
         print(f"| {store} | {early:.1f} | {late:.1f} | {resumed - began:.1f} | {call:.1f} |", flush=True)
 
 
