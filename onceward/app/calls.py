@@ -143,8 +143,9 @@ class Calls:
         else:
             result = replace(result, status="failed", error="It did not happen.")
         if result.status == "done":
+            write = split_call_id(getattr(outcome, "done_by", None) or result.id)
             with self._ledger.database.read() as connection:
-                result = replace(result, undone=claims.is_undone(connection, run.id, 1))
+                result = replace(result, undone=claims.is_undone(connection, *write))
         if outcome.result is None:
             return result
         tool = self.known(self._ledger.load(run.tenant, snapshot.started.input)["tool"], run.tenant)

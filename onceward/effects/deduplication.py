@@ -201,7 +201,11 @@ def _instead(hop: Hop, bound: Bound, claim: claims.Claim, *, known_alike: bool =
     result = f.Content() if hidden else _first_result(hop, first_run, claim.result_seq)
     note = f"Already done by {first_call}, so it was not sent again. "
     note += f"The first result has {hidden}." if hidden else "This is the first result."
-    return [f.CallSettled(call=bound.call.number, status="done", result=result, note=note, repeated=True)]
+    return [
+        f.CallSettled(
+            call=bound.call.number, status="done", result=result, note=note, repeated=True, done_by=first_call
+        )
+    ]
 
 
 def _is_another_tool(hop: Hop, tool: AnyTool, first_run: RunRow) -> bool:

@@ -8,6 +8,7 @@ it never can. Nothing needs to be known about its worker, which may be frozen.
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from sqlite3 import SQLITE_DENY, SQLITE_OK, SQLITE_TRANSACTION
 from typing import Any
 
 from sqlalchemy import Column, Connection, Engine, LargeBinary, MetaData, Table, Text, delete, event, select
@@ -67,9 +68,10 @@ def transact(effect: Transactional, tool: AnyTool, ctx: Context, attempt: str, b
             event.listen(connection, "commit", refuse_commit)
             ctx._scratch[TRANSACTION] = connection
             try:
-                result = _as_result(tool, ctx, body())
-                if refused:  # The tool caught it.
-                    raise refused[0]
+                with _kept_open(connection):
+                    result = _as_result(tool, ctx, body())
+                    if refused:  # The tool caught it.
+                        raise refused[0]
             except BaseException:
                 # After a refused commit, SQLAlchemy no longer rolls back, and the pool's next user would commit it all.
                 if not connection.invalidated:
@@ -169,6 +171,26 @@ def _begin(connection: Connection) -> Iterator[None]:
         if connection.dialect.name == "sqlite" and not driver.in_transaction:
             connection.exec_driver_sql("BEGIN IMMEDIATE")
         yield
+
+
+@contextmanager
+def _kept_open(connection: Connection) -> Iterator[None]:
+    """Meanwhile a COMMIT in the tool's own SQL fails, and afterwards a ROLLBACK in it is noticed."""
+    driver: Any = connection.connection.dbapi_connection
+    if connection.dialect.name == "postgresql":
+        # A commit computes the rows of such a cursor, which fails and rolls back. A rollback drops it.
+        connection.exec_driver_sql("DECLARE onceward_no_commit CURSOR WITH HOLD FOR SELECT 1 / (random() * 0)")
+        yield
+        connection.exec_driver_sql("CLOSE onceward_no_commit")
+        return
+    driver.set_authorizer(lambda action, *_: SQLITE_DENY if action == SQLITE_TRANSACTION else SQLITE_OK)
+    try:
+        yield
+    finally:
+        with suppress(driver.ProgrammingError):  # It has been closed.
+            driver.set_authorizer(None)
+    if not driver.in_transaction:
+        raise ToolError("It was rolled back by a statement of the tool's own.")
 
 
 def _set_timeout(connection: Connection, setting: str, seconds: float) -> None:

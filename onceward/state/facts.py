@@ -580,6 +580,8 @@ class CallSettled(Fact, kind="call.settled"):
     error: str | None = None
     note: str | None = None
     repeated: bool = False
+    done_by: str | None = None
+    """For a repeat, the id of the call that made the write."""
     files: Saved | None = None
     signal: int | None = None
     """The place of the signal that it has taken."""

@@ -189,7 +189,8 @@ def test_many_async_calls_wait_without_a_thread_each(laptop):
 
 
 def test_a_call_that_has_been_undone_says_so(opened, bank):
-    app = opened(bank.tool(undo=tool(lambda invoice: None, name="reverse")))
-    (first := app.call("pay", {"invoice": "A"}, key="k")).run.undo()
-    again = app.call("pay", {"invoice": "A"}, key="k")
-    assert (first.undone, again.status, again.undone, len(bank.payments)) == (False, "done", True, 1)
+    app = opened(bank.tool(undo=tool(lambda invoice: None, name="reverse"), identity=lambda ctx, args: args.invoice))
+    first, repeat = (app.call("pay", {"invoice": "A"}, key=key) for key in "12")
+    first.run.undo()
+    again = [app.call("pay", {"invoice": "A"}, key=key) for key in "12"]
+    assert ([each.undone for each in (first, repeat, *again)], len(bank.payments)) == ([False, False, True, True], 1)

@@ -68,6 +68,8 @@ def test_the_sql_commits_when_the_tool_returns(laptop, notes):
         (lambda ctx: ctx.transaction.commit(), "called commit()"),
         (commits_and_ignores_the_error, "called commit()"),
         (lambda ctx: ctx.transaction.rollback(), "rolled back"),
+        (lambda ctx: ctx.transaction.execute(text("COMMIT")), "rolled back"),
+        (lambda ctx: ctx.transaction.execute(text("ROLLBACK")) and None, "rolled back"),
         (lambda ctx: Pending(), "at once"),
         (lambda ctx: object(), "not JSON"),
     ],
