@@ -105,7 +105,9 @@ class Calls:
         match fact:
             case None:
                 return await self._send(hop, call, played)
-            case f.CallSettled(status="not_run") if played.is_exact and not call.is_undoing:
+            case f.CallSettled(status="not_run") if (
+                played.is_exact and played.recorded and not played.recorded.is_inherited
+            ):
                 # Whatever made it void then has not done so today.
                 played.events.clear()
                 if call.kind == "child":

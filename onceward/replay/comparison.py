@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, get_args
 
-from onceward.base.serialization import as_json, clip, fingerprint
+from onceward.base.serialization import as_json, clip
 from onceward.base.units import count, visible
 from onceward.definitions.messages import Usage
 from onceward.replay.script import Roles
@@ -177,7 +177,7 @@ class ReplayReport:
         if outputs := _tally(totals["outputs"]):
             lines.append(f"Outputs: {outputs}.")
         if self._usage("before").turns or self._usage("after").turns:
-            lines.append(f"Cost: {_cost(self._usage('before'))} -> {_cost(self._usage('after'))}.")
+            lines.append(f"Cost of the finished runs: {_cost(self._usage('before'))} -> {_cost(self._usage('after'))}.")
         if self.has_more:
             lines.append("Older runs match too. Raise the limit to replay them.")
         return "\n".join(lines)
@@ -186,7 +186,8 @@ class ReplayReport:
         return "\n".join([*map(str, self.runs), "", self.summary()]).lstrip()
 
     def _usage(self, side: str) -> Usage:
-        return sum((getattr(each, side).usage for each in self.runs if each.before), Usage())
+        """Of the runs that were played to their end. One that stopped early would look cheap."""
+        return sum((getattr(each, side).usage for each in self.runs if each.output), Usage())
 
 
 def compare_writes(before: Sequence[Write], after: Sequence[Write], *, is_whole: bool) -> list[WriteDiff]:
@@ -240,7 +241,7 @@ def changed_arguments(old: Any, new: Any, path: str = "") -> dict[str, tuple[Any
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         old, new = dict(enumerate(old)), dict(enumerate(new))
     if not (isinstance(old, dict) and isinstance(new, dict)):
-        return {} if fingerprint(old) == fingerprint(new) else {path: (old, new)}
+        return {} if old == new and isinstance(old, bool) == isinstance(new, bool) else {path: (old, new)}
     places = ((f"{path}.{key}" if path else str(key), key) for key in old | new)
     return {x: y for at, key in places for x, y in changed_arguments(old.get(key), new.get(key), at).items()}
 

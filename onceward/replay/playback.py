@@ -123,7 +123,8 @@ class Playback:
     async def _step(self) -> bool:
         """Children go first, as far as their own records take them. Their ends are played in the parent's order."""
         for run in reversed(self.runs.values()):
-            if not run.is_halted and await self._advance(run):
+            is_over = run.state.ended and not (run.state.calls or run.script.outside)
+            if not (run.is_halted or is_over) and await self._advance(run):
                 return True
         return False
 
@@ -190,7 +191,9 @@ class Playback:
         run.script.outside.remove(event)
         run.script.reach(event.position)
         match fact := event.fact:
-            case f.StopRequested() | f.MessageReceived(forwarded=True) if run.state.ended:
+            case f.StopRequested() | f.RunStuck() | f.MessageReceived(forwarded=True) if run.state.ended:
+                return []
+            case f.RunForked() if run.state.ended and run.state.driver != "model":
                 return []
             case f.RunRetried() if not run.state.stuck:
                 return []

@@ -45,6 +45,8 @@ class RecordedCall:
     child: str | None = None
     has_intent: bool = False
     was_held: bool = False
+    is_inherited: bool = False
+    """A fork took its result over from the original run."""
     used: bool = False
     paired: bool = False
     """It stands for a write with other arguments."""
@@ -110,10 +112,13 @@ class Script:
         self._by_tool: defaultdict[str, list[RecordedCall]] = defaultdict(list)
         self._by_args: defaultdict[str, deque[RecordedCall]] = defaultdict(deque)
         self._samples: defaultdict[tuple[str, int], deque[Any]] = defaultdict(deque)
+        cause: f.Fact | None = None
         for position, (_, fact) in enumerate(entries, 1):
-            self._add(position, fact)
+            self._add(position, fact, cause)
+            cause = cause if isinstance(fact, f.CallSettled) else fact
 
-    def _add(self, position: int, fact: f.Fact) -> None:
+    def _add(self, position: int, fact: f.Fact, cause: f.Fact | None) -> None:
+        """`cause` is the last fact before it that is no result."""
         if isinstance(fact, f.ModelReplied | f.WorkflowAdvanced | f.RunEnded):
             self._boundaries.append(position)
         for sample in fact.sampled if isinstance(fact, f.WorkflowAdvanced) else ():
@@ -126,6 +131,8 @@ class Script:
                     self._by_args[fingerprint(asked.tool, asked.args)].append(call)
             case f.SignalReceived():
                 self.signals[position] = fact
+            case f.RunStuck() if isinstance(cause, f.OutcomeReported | f.AttemptLost):
+                self.outside.append(Event(position, fact))  # A write's doing, and not the code's.
             case f.StopRequested(status="failed") | f.UndoRequested(declared=True):
                 pass  # These follow from the code, so today's must come to them by itself.
             case (
@@ -139,6 +146,7 @@ class Script:
                 self.outside.append(Event(position, fact))
             case _ if (number := getattr(fact, "call", None)) in self.calls:
                 self.calls[number].add(position, fact)
+                self.calls[number].is_inherited |= isinstance(fact, f.CallSettled) and isinstance(cause, f.RunForked)
 
     def reach(self, position: float) -> None:
         self.cursor = max(self.cursor, position)

@@ -1,6 +1,10 @@
+from uuid import uuid4
+
 import pytest
+from pydantic import Field
 
 from onceward import Agent, Approval, Context, Keyed, Pending, Read, ToolError, ask_person, sleep, tool
+from onceward.definitions.toolbox import SetupError
 from onceward.models import FunctionModel, ModelError, call, reply
 from onceward.replay import replay
 from tests.replay.desks import Talker, app_of, assert_same, changes, clerk, in_turns, played, refunding
@@ -57,10 +61,6 @@ def test_of_many_writes_each_is_held_against_the_one_most_like_it(shop, start):
 
 
 def test_a_changed_default_changes_the_write_and_a_new_or_generated_one_does_not(start):
-    from uuid import uuid4
-
-    from pydantic import Field
-
     def paying(function):
         return clerk(in_turns(reply(call("pay", cents=1)), reply("Done.")), tool(function, name="pay", effect=Keyed()))
 
@@ -84,6 +84,7 @@ def test_a_read_that_was_never_recorded_makes_the_run_incomplete(shop, start):
     assert (result.verdict, result.output, report.ok) == ("incomplete", None, False)
     assert [(x.tool, x.args) for x in result.unrecorded] == [("order", {"number": "B-2"})]
     assert changes(result) == [("not_reached", "refund")]
+    assert report.totals()["usage_before"]["turns"] == 0  # Or the unfinished run would look like a saving.
     assert shop.ran == ["order", "refund"]
 
 
@@ -204,6 +205,29 @@ def test_a_fork_is_played_from_the_start_of_the_history_that_it_inherits(shop, s
 
     for fork in (run.fork(hop=hop).wait(), run.fork(hop=hop, message="5").wait()):
         assert played(app, fork).verdict == "same", str(played(app, fork))
+
+
+def test_a_fork_that_was_made_before_a_message_was_read_is_the_same(shop, start):
+    run = start(app := clerk(refunding(), shop.order(), shop.refund(above=100)))
+    run.steer("5", actor="zoe")
+
+    assert played(app, run.fork().wait()).verdict == "same"
+
+
+def test_a_run_that_a_tool_left_stuck_is_the_same_before_and_after_its_retry(start):
+    faults = [SetupError("The bank's address is not set.")]
+
+    @tool(effect=Keyed())
+    def wire() -> None:
+        """Wire money."""
+        if faults:
+            raise faults.pop()
+
+    run = start(app := clerk(in_turns(reply(call("wire")), reply("Done.")), wire))
+    assert assert_same(app, run).after.status == "stuck"
+
+    run.retry()
+    assert assert_same(app, run.wait()).after.status == "completed"
 
 
 def test_answers_sleeps_and_pending_results_are_played_back(start, harness):

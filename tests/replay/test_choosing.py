@@ -2,6 +2,7 @@
 
 import io
 from contextlib import redirect_stderr
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from onceward.models import FunctionModel, call, reply
 from onceward.replay import ReplayError, replay, replay_test
 from tests.cli.desk import Desk, Stream
 from tests.replay.desks import Talker, app_of, clerk, in_turns, refunding
+from tests.support.pictures import picture
 
 
 @pytest.fixture
@@ -181,3 +183,35 @@ def test_a_file_that_is_no_recording_or_an_agent_that_is_gone_fails_that_run_alo
     assert [each.verdict for each in report.runs] == ["error", "error", "error", "same"]
     assert "--save" in report.runs[0].reason
     assert "no longer defined" in report.runs[2].reason
+
+
+@pytest.mark.slow
+def test_a_model_sees_the_pictures_of_a_saved_run_again(harness):
+    @tool(effect=Read())
+    def draw(ctx: Context) -> None:
+        """Draw a chart."""
+        ctx.files.write("chart.png", picture(color="blue"))
+        ctx.files.show("chart.png")
+
+    def look(turn):
+        seen = [[x.path, sha256(x.read()).hexdigest()] for each in turn.messages for x in getattr(each, "files", ())]
+        return reply(output=seen) if turn.number else reply(call("draw"))
+
+    (model := Talker(look)).vision = True
+    app = clerk(model, draw)
+    run = harness.deploy(app).start("clerk", "Look", files={"photo.png": picture()}).wait()
+    run.steer("And this", files={"more.png": picture(color="green")})
+    replay(app, run.wait(), save="recordings")
+
+    (result,) = replay_test(app, "recordings").runs
+
+    assert [path for path, _ in result.after.output] == ["photo.png", "chart.png", "more.png"]
+
+
+@pytest.mark.slow
+def test_runs_are_read_from_either_database(embedded, shop):
+    agent = Agent("clerk", model=FunctionModel(refunding()), tools=[shop.order(), shop.refund()])
+    run = embedded.start(agent, "A-1").wait(30)
+
+    assert [each.run_id for each in replay_test(embedded.app, since="1h").runs] == [run.id]
+    assert shop.ran == ["order", "refund"]

@@ -124,6 +124,7 @@ def test_undo_and_clean_up_are_played_without_running(shop, harness, how):
     assert shop.ran == ran
 
 
+@pytest.mark.slow
 def test_a_workflow_that_never_ends_is_given_up_on(harness):
     def app(forever):
         @workflow
