@@ -77,7 +77,7 @@ def test_a_second_run_waits_while_the_first_is_in_doubt_and_goes_on_when_that_is
 
 
 def test_nothing_is_sent_when_the_identity_raises(laptop, bank):
-    agent = Agent("payer", model=FunctionModel(pay_once), tools=[bank.tool(identity=lambda ctx, args: args.nope)])
+    agent = Agent("payer", model=FunctionModel(pay_once), tools=[bank.tool(identity=lambda ctx, args: args.cents / 0)])
     assert "identity of 'pay' failed" in laptop.start(agent, {"invoice": "A"}).wait(30).output["error"]
     assert bank.keys == []
 

@@ -65,8 +65,11 @@ def test_a_message_during_the_final_model_call_is_delivered_once(site):
 
 
 def test_a_message_on_the_last_allowed_turn_waits_for_the_budget_and_is_then_delivered(laptop):
-    run = laptop.start(Agent("chat", model=FunctionModel(lambda turn: reply(output=said(turn))), max_turns=1)).wait(30)
+    gate = Gate()
+    run = laptop.start(Agent("chat", model=FunctionModel(lambda turn: gate() or reply(output=said(turn))), max_turns=1))
+    gate.wait()
     receipt = run.steer("More")
+    gate.open()
     assert (run.wait(30).waiting_for, receipt.seen) == (["budget"], False)
     run.raise_budget(turns=2)
     assert (run.wait(30).output, receipt.seen) == (["Go", "More"], True)
