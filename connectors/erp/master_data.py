@@ -1,4 +1,4 @@
-"""The suppliers, orders, order lines and receipts in a folder of CSV files."""
+"""The suppliers, orders, order lines and receipts in a folder of CSV files and workbooks."""
 
 import hashlib
 import re
@@ -7,52 +7,55 @@ from decimal import Decimal
 from functools import lru_cache
 from pathlib import Path
 
-from connectors.erp.csv_files import CsvColumn, CsvRow, read_amounts, read_table
 from connectors.erp.errors import ErpError
+from connectors.erp.folder import Table, read_files, read_tables
 from connectors.erp.normalization import line_key, loose, strict
 from connectors.erp.records import Order, OrderLine, Supplier
 from connectors.erp.settings import EXAMPLE
+from connectors.erp.tables import Column, Row, read_amounts
 from connectors.tenants import tenant_folder
 
-MAX_BYTES = 50 * 2**20
-
 _SUPPLIERS = (
-    CsvColumn("id", ["supplier id", "vendor id", "supplier number", "vendor number", "code"]),
-    CsvColumn("name", ["supplier name", "vendor name", "supplier", "vendor"]),
-    CsvColumn("tax_id", ["vat id", "vat number", "tax number", "vat"], required=False),
-    CsvColumn("account", ["accounts", "iban", "bank account"], required=False),
+    Column("id", ["supplier id", "vendor id", "supplier number", "vendor number", "code"]),
+    Column("name", ["supplier name", "vendor name", "supplier", "vendor"]),
+    Column("tax_id", ["vat id", "vat number", "tax number", "vat"], required=False),
+    Column("account", ["accounts", "iban", "bank account"], required=False),
 )
 _ORDERS = (
-    CsvColumn("number", ["order number", "po number", "order id", "order", "po"]),
-    CsvColumn("supplier", ["supplier id", "vendor id", "vendor", "supplier name", "vendor name"]),
-    CsvColumn("currency", ["currency code"]),
-    CsvColumn("amount", ["net amount", "net"]),
+    Column("number", ["order number", "po number", "order id", "order", "po"]),
+    Column("supplier", ["supplier id", "vendor id", "vendor", "supplier name", "vendor name"]),
+    Column("currency", ["currency code"]),
+    Column("amount", ["net amount", "net"]),
 )
 
-_ORDER = CsvColumn("order", ["order number", "po number", "order id", "po"])
-_LINE = CsvColumn("line", ["line number", "line id", "order line", "position"], required=False)
-_ITEM = CsvColumn("item", ["item id", "item code", "item number", "sku"], required=False)
+_ORDER = Column("order", ["order number", "po number", "order id", "po"])
+_LINE = Column("line", ["line number", "line id", "order line", "position"], required=False)
+_ITEM = Column("item", ["item id", "item code", "item number", "sku"], required=False)
 
 _LINES = (
     _ORDER,
     _LINE,
     _ITEM,
-    CsvColumn("description", ["name", "item name"], required=False),
-    CsvColumn("quantity", ["qty", "ordered", "quantity ordered"]),
-    CsvColumn("unit", ["uom", "unit of measure"], required=False),
-    CsvColumn("price", ["unit price", "rate"]),
-    CsvColumn("kind", ["type"], required=False),
+    Column("description", ["name", "item name"], required=False),
+    Column("quantity", ["qty", "ordered", "quantity ordered"]),
+    Column("unit", ["uom", "unit of measure"], required=False),
+    Column("price", ["unit price", "rate"]),
+    Column("kind", ["type"], required=False),
 )
 _RECEIPTS = (
-    CsvColumn("number", ["receipt", "receipt number", "grn", "delivery note"], required=False),
+    Column("number", ["receipt", "receipt number", "grn", "delivery note"], required=False),
     _ORDER,
     _LINE,
     _ITEM,
-    CsvColumn("quantity", ["qty", "received", "quantity received"]),
+    Column("quantity", ["qty", "received", "quantity received"]),
 )
 
-_TABLES = {"suppliers.csv": _SUPPLIERS, "orders.csv": _ORDERS, "order_lines.csv": _LINES, "receipts.csv": _RECEIPTS}
-_REQUIRED = ("suppliers.csv", "orders.csv")
+_TABLES = (
+    Table("suppliers", _SUPPLIERS, ["vendors"], required=True),
+    Table("orders", _ORDERS, ["purchase orders"], required=True),
+    Table("order_lines", _LINES, ["lines", "purchase order lines"]),
+    Table("receipts", _RECEIPTS, ["goods receipts"]),
+)
 _NEEDS_A_RECEIPT = {"": True, "goods": True, "good": True, "service": False, "services": False}
 
 _Lines = dict[str, OrderLine]
@@ -62,9 +65,8 @@ class MasterData:
     """The files as they were at one moment. They are parsed only on request."""
 
     def __init__(self, folder: Path) -> None:
-        files = {name: _read_file(folder, name, required=name in _REQUIRED) for name in _TABLES}
-        self._files = {name: file for name, file in files.items() if file}
-        self.digest = "".join(name + hashlib.sha256(data).hexdigest() for name, (_, data) in self._files.items())
+        self._folder, self._files = folder, read_files(folder, _TABLES)
+        self.digest = "".join(path.name + hashlib.sha256(data).hexdigest() for path, data in self._files.items())
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, MasterData) and other.digest == self.digest
@@ -73,12 +75,9 @@ class MasterData:
         return hash(self.digest)
 
     def parse(self) -> tuple[list[Supplier], list[Order]]:
-        suppliers = _suppliers(self._rows("suppliers.csv"))
-        orders = _orders(self._rows("orders.csv"), suppliers)
-        return suppliers, _with_lines(orders, self._rows("order_lines.csv"), self._rows("receipts.csv"))
-
-    def _rows(self, name: str) -> list[CsvRow]:
-        return read_table(*self._files[name], _TABLES[name]) if name in self._files else []
+        rows = read_tables(self._folder, self._files, _TABLES)
+        suppliers = _suppliers(rows["suppliers"])
+        return suppliers, _with_lines(_orders(rows["orders"], suppliers), rows["order_lines"], rows["receipts"])
 
 
 class Directory:
@@ -113,26 +112,7 @@ def _parsed(data: MasterData) -> Directory:
     return Directory(*data.parse())
 
 
-def _read_file(folder: Path, name: str, *, required: bool) -> tuple[Path, bytes] | None:
-    try:
-        found = [path for path in folder.iterdir() if loose(path.name) == loose(name) and _is_plain(path)]
-        if not found and not required:
-            return None
-        if len(found) != 1:
-            raise ErpError(f"The ERP's folder {folder} needs one file named {name}, and has {len(found) or 'none'}.")
-        if found[0].stat().st_size > MAX_BYTES:
-            raise ErpError(f"{found[0]} is larger than {MAX_BYTES >> 20} MiB. Leave out what is closed.")
-        return found[0], found[0].read_bytes()
-    except OSError as error:
-        raise ErpError(f"The ERP's data cannot be read from {error.filename}: {error.strerror}.") from None
-
-
-def _is_plain(path: Path) -> bool:
-    """Office suites and macOS leave lock files and forks beside the real one, named like it."""
-    return path.name[0].isalpha() and path.name[-1].isalpha() and path.is_file()
-
-
-def _suppliers(rows: Sequence[CsvRow]) -> list[Supplier]:
+def _suppliers(rows: Sequence[Row]) -> list[Supplier]:
     _check_identifiers(rows, "id")
     return [
         Supplier(
@@ -145,7 +125,7 @@ def _suppliers(rows: Sequence[CsvRow]) -> list[Supplier]:
     ]
 
 
-def _orders(rows: Sequence[CsvRow], suppliers: Sequence[Supplier]) -> list[Order]:
+def _orders(rows: Sequence[Row], suppliers: Sequence[Supplier]) -> list[Order]:
     _check_identifiers(rows, "number")
     by_id = {strict(supplier.id): [supplier] for supplier in suppliers}
     by_name: dict[str, list[Supplier]] = {}
@@ -158,14 +138,14 @@ def _orders(rows: Sequence[CsvRow], suppliers: Sequence[Supplier]) -> list[Order
     for row, amount in zip(rows, read_amounts(rows, "amount", lambda row: row["currency"]), strict=True):
         named = by_id.get(strict(row["supplier"])) or by_name.get(loose(row["supplier"]), [])
         if len(named) != 1:
-            raise row.error(f"the supplier {row['supplier']!r} is not an id in suppliers.csv. Add it there.")
+            raise row.error(f"the supplier {row['supplier']!r} is not among the suppliers. Add it there.")
         orders.append(
             Order(number=row["number"], supplier=named[0].id, currency=row["currency"].upper(), amount=amount)
         )
     return orders
 
 
-def _check_identifiers(rows: Sequence[CsvRow], column: str) -> None:
+def _check_identifiers(rows: Sequence[Row], column: str) -> None:
     lines: dict[str, int] = {}
     for row in rows:
         first = lines.setdefault(strict(row.intact(column)), row.line)
@@ -173,23 +153,23 @@ def _check_identifiers(rows: Sequence[CsvRow], column: str) -> None:
             raise row.error(f"the {column} {row[column]!r} is also on line {first}. Keep one row for it.")
 
 
-def _with_lines(orders: Sequence[Order], lines: Sequence[CsvRow], receipts: Sequence[CsvRow]) -> list[Order]:
+def _with_lines(orders: Sequence[Order], lines: Sequence[Row], receipts: Sequence[Row]) -> list[Order]:
     currencies = {strict(each.number): each.currency for each in orders}
     found = _read_lines(list(_of_known_orders(lines, currencies)), currencies)
     _receive(list(_of_known_orders(receipts, currencies)), found)
     return [each.model_copy(update={"lines": tuple(found[strict(each.number)].values())}) for each in orders]
 
 
-def _of_known_orders(rows: Sequence[CsvRow], orders: Container[str]) -> Iterator[CsvRow]:
+def _of_known_orders(rows: Sequence[Row], orders: Container[str]) -> Iterator[Row]:
     """Every other required column holds a number, so a row of totals can look complete."""
     for row in rows:
         if strict(row.intact("order")) in orders:
             yield row
         elif not row.says_total("order"):
-            raise row.error(f"the order {row['order']!r} is not in orders.csv. Add it there, or remove the row.")
+            raise row.error(f"the order {row['order']!r} is not among the orders. Add it there, or remove the row.")
 
 
-def _read_lines(rows: Sequence[CsvRow], currencies: Mapping[str, str]) -> dict[str, _Lines]:
+def _read_lines(rows: Sequence[Row], currencies: Mapping[str, str]) -> dict[str, _Lines]:
     found: dict[str, _Lines] = {order: {} for order in currencies}
     quantities = read_amounts(rows, "quantity", lambda row: row["unit"])
     prices = read_amounts(rows, "price", lambda row: currencies[strict(row["order"])])
@@ -214,7 +194,7 @@ def _read_lines(rows: Sequence[CsvRow], currencies: Mapping[str, str]) -> dict[s
     return found
 
 
-def _receive(rows: Sequence[CsvRow], orders: Mapping[str, _Lines]) -> None:
+def _receive(rows: Sequence[Row], orders: Mapping[str, _Lines]) -> None:
     seen: dict[tuple[str, str, str], int] = {}
     for row, quantity in zip(rows, read_amounts(rows, "quantity", lambda row: "", signed=True), strict=True):
         lines = orders[strict(row["order"])]
@@ -228,7 +208,7 @@ def _receive(rows: Sequence[CsvRow], orders: Mapping[str, _Lines]) -> None:
             lines[key] = line.model_copy(update={"received": line.received + quantity, "receipts": receipts})
 
 
-def _received_line(row: CsvRow, lines: _Lines) -> str:
+def _received_line(row: Row, lines: _Lines) -> str:
     if row["line"]:
         keys = [key] if (key := line_key(row["line"])) in lines else []
     else:
@@ -237,7 +217,7 @@ def _received_line(row: CsvRow, lines: _Lines) -> str:
     if len(keys) != 1:
         named = next((f"the {each} {row[each]!r}" for each in ("line", "item") if row[each]), "it")
         raise row.error(
-            f"{named} fits {len(keys) or 'none'} of the lines that order_lines.csv has for {row['order']}. "
+            f"{named} fits {len(keys) or 'none'} of the lines of {row['order']}. "
             "Name one of them in the column 'line'."
         )
     return keys[0]

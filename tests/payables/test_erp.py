@@ -76,7 +76,7 @@ def test_the_rest_of_the_column_settles_an_ambiguous_amount(load, other, amount)
         (HEADER + "PO-1,S-1,EUR,-5\n", "not a positive amount"),
         (HEADER + "PO-1,S-1,EUR,\n", "line 2: amount must not be empty"),
         (HEADER + "PO-1,S-1,Euro,5\n", "not a three-letter code"),
-        (HEADER + "PO-1,S-9,EUR,5\n", "'S-9' is not an id in suppliers.csv"),
+        (HEADER + "PO-1,S-9,EUR,5\n", "'S-9' is not among the suppliers"),
         (HEADER + "2.01809E+12,S-1,EUR,5\n", "Format the column as text"),
         (ORDERS + "po-1,S-1,EUR,5\n", "line 3: .* is also on line 2"),
         (HEADER + 'PO-1,S-1,EUR,"5\nPO-2,S-1,EUR,5\n', "line 2: a quote is never closed"),
@@ -108,7 +108,7 @@ def test_lines_and_receipts_as_people_save_them_give_the_clean_result(load, tmp_
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("order_lines.csv", LINES + "PO-9,1,A,1,1\n", "line 4: the order 'PO-9' is not in orders.csv"),
+        ("order_lines.csv", LINES + "PO-9,1,A,1,1\n", "line 4: the order 'PO-9' is not among the orders"),
         ("order_lines.csv", LINES + "PO-1,02,C,1,1\n", "has a line 02 already"),
         ("order_lines.csv", LINES + "PO-1,3,,1,1\n", "neither an item nor a description"),
         ("order_lines.csv", "order,item,quantity,price,kind\nPO-1,A,1,1,stuff\n", "Write goods or service"),
@@ -131,7 +131,7 @@ def test_a_row_of_totals_is_skipped_and_a_line_number_may_have_a_decimal(load, t
     (tmp_path / "receipts.csv").write_text("order;line;quantity\nPO-1;2,0;1\nTOTAL;;1\n")
     load()
 
-    with open_erp(sqlite(tmp_path / "db"), tmp_path) as erp:
+    with open_erp(sqlite(tmp_path / ".db"), tmp_path) as erp:
         assert [each.received for each in erp.find_order("PO-1").lines] == [0, 1]
 
 
@@ -139,7 +139,7 @@ def test_each_bill_is_in_one_export_and_a_key_gives_its_first_answer(load, tmp_p
     load()
     exports = []
     for document, key in [("a", "one"), ("b", "one"), ("c", "two"), ("c", "three"), ("d", "three"), ("d", "four")]:
-        with open_erp(sqlite(tmp_path / "db"), tmp_path) as erp:
+        with open_erp(sqlite(tmp_path / ".db"), tmp_path) as erp:
             erp.post(bill(document=document), BOOKING, document)
             export = erp.export(key)
             exports.append("".join(each.bill.document for each in erp.exported(export.id, 0, 9)) if export.id else "")
@@ -148,38 +148,38 @@ def test_each_bill_is_in_one_export_and_a_key_gives_its_first_answer(load, tmp_p
 
 
 def test_a_missing_file_is_named(tmp_path):
-    with pytest.raises(ErpError, match=r"needs one file named suppliers\.csv"):
-        MasterData(tmp_path)
+    with pytest.raises(ErpError, match=r"has no suppliers\.csv or suppliers\.xlsx"):
+        MasterData(tmp_path).parse()
 
 
 def test_a_key_or_a_document_posts_once(load, tmp_path):
     load()
     posted = []
     for key, document in [("first", "a"), ("first", "b"), ("second", "a")]:
-        with open_erp(sqlite(tmp_path / "db"), tmp_path) as erp:
+        with open_erp(sqlite(tmp_path / ".db"), tmp_path) as erp:
             posted.append(erp.post(bill(document=document), BOOKING, key))
 
-    with open_erp(sqlite(tmp_path / "db"), tmp_path) as erp:
+    with open_erp(sqlite(tmp_path / ".db"), tmp_path) as erp:
         assert posted == erp.bills() * 3
 
 
 def test_an_edit_is_picked_up_and_keeps_the_bills_even_after_a_bad_one(load, tmp_path):
     load()
-    with open_erp(sqlite(tmp_path / "db"), tmp_path) as erp:
+    with open_erp(sqlite(tmp_path / ".db"), tmp_path) as erp:
         posted = erp.post(bill(), BOOKING, "key")
     (tmp_path / "orders.csv").write_text("oops")
-    with pytest.raises(ErpError), open_erp(sqlite(tmp_path / "db"), tmp_path):
+    with pytest.raises(ErpError), open_erp(sqlite(tmp_path / ".db"), tmp_path):
         pass
 
     load(ORDERS.replace("1234", "4321"))
 
-    with open_erp(sqlite(tmp_path / "db"), tmp_path) as erp:
+    with open_erp(sqlite(tmp_path / ".db"), tmp_path) as erp:
         assert (erp.find_order("PO-1").amount, erp.bills_on("PO-1")) == (Decimal("4321.50"), [posted])
 
 
 def test_a_damaged_database_is_named(load, tmp_path):
     load()
-    (tmp_path / "db").write_text("not a database" * 100)
+    (tmp_path / ".db").write_text("not a database" * 100)
 
-    with pytest.raises(ErpError, match="db cannot be used"), open_erp(sqlite(tmp_path / "db"), tmp_path):
+    with pytest.raises(ErpError, match="db cannot be used"), open_erp(sqlite(tmp_path / ".db"), tmp_path):
         pass

@@ -1,9 +1,9 @@
-"""CSV files as spreadsheets save them: with titles, blank rows, totals, and amounts such as 1.234,50 €."""
+"""Tables as people keep them, in a CSV file or on a sheet: with titles, blank rows, totals, and amounts such as 1.234,50 €."""
 
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -24,10 +24,25 @@ _TOTALS = {"total", "totals", "grandtotal", "subtotal", "sum"}
 _SIGNS = {"€": "EUR", "£": "GBP", "₹": "INR", "¥": "JPY CNY", "$": "USD CAD AUD NZD SGD HKD MXN BRL ARS CLP COP TWD"}
 _GROUPING = " '\u2019"
 _MAX_DIGITS = 20
+_SPREADSHEET_DIGITS = 15
+_ERROR_VALUE = re.compile(r"#(?:N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|SPILL!|CALC!)")
+
+Record = tuple[int, list[str]]
+"""The number of a line or row, and its cells."""
+
+
+class Number(str):
+    """A workbook's cell that holds a number, so that nothing about its value is ambiguous."""
+
+    value: Decimal
+
+
+class Fault(str):
+    """A workbook's cell that gives no value. The text says why, and what to do."""
 
 
 @dataclass(frozen=True)
-class CsvColumn:
+class Column:
     name: str
     aliases: Sequence[str] = ()
     required: bool = True
@@ -41,8 +56,9 @@ class CsvColumn:
 
 
 @dataclass(frozen=True)
-class CsvRow:
-    path: Path
+class Row:
+    source: str
+    """The words before its number, such as "orders.csv, line"."""
     line: int
     cells: Mapping[str, str]
 
@@ -51,18 +67,20 @@ class CsvRow:
 
     def intact(self, column: str) -> str:
         """An identifier, which a spreadsheet may have taken for a number."""
-        if re.fullmatch(r"\d(?:[.,]\d+)?E\+\d+", self[column], re.IGNORECASE):
-            raise self.error(f"a spreadsheet has rounded the {column} to {self[column]}. Format the column as text.")
-        return self[column]
+        cell = self[column]
+        too_long = isinstance(cell, Number) and cell.value >= 10**_SPREADSHEET_DIGITS
+        if too_long or re.fullmatch(r"\d(?:[.,]\d+)?E\+\d+", cell, re.IGNORECASE):
+            raise self.error(f"a spreadsheet has rounded the {column} to {cell}. Format the column as text.")
+        return cell
 
     def says_total(self, column: str) -> bool:
         return loose(self[column]) in _TOTALS
 
     def error(self, problem: str) -> ErpError:
-        return ErpError(f"{self.path}, line {self.line}: {problem}")
+        return ErpError(f"{self.source} {self.line}: {problem}")
 
 
-def read_table(path: Path, data: bytes, columns: Sequence[CsvColumn]) -> list[CsvRow]:
+def read_csv(path: Path, data: bytes, columns: Sequence[Column]) -> list[Row]:
     """The rows below the header. Each has a value in every required column."""
     # With a sample of one byte, the first encoding that fits the whole file wins. Scoring the text would sometimes
     # prefer Windows-1252 for a short file in UTF-8.
@@ -71,48 +89,68 @@ def read_table(path: Path, data: bytes, columns: Sequence[CsvColumn]) -> list[Cs
     ).best()
     if decoded is None or "\0" in (text := str(decoded)):
         raise ErpError(f"{path} is not text in UTF-8, Windows-1252 or UTF-16 with its mark: save it as CSV (UTF-8).")
-    delimiter, header_line, header = _find_header(path, text, columns)
-    places = _places(CsvRow(path, header_line, {}), header, columns)
+    source, beginnings = f"{path}, line", {}
+    for delimiter in _DELIMITERS:
+        beginnings[delimiter] = first = list[Record]()
+        with suppress(ErpError):  # Quotes make no sense under the wrong delimiter.
+            first.extend(islice(_records(source, text, delimiter), _HEADER_WITHIN))
+    delimiter = min(beginnings, key=lambda each: len(missing_columns(beginnings[each], columns)))
+    check_header(str(path), beginnings[delimiter], columns)
+    remedy = f"Put quotes round a value that contains {delimiter!r}."
+    return read_rows(source, _records(source, text, delimiter), columns, if_too_wide=remedy)
+
+
+def missing_columns(records: Iterable[Record], columns: Sequence[Column]) -> list[str]:
+    """The required ones that are not in the record which is most like a header."""
+    required = [column for column in columns if column.required]
+    each = ([x.name for x in required if not x.places(cells)] for _, cells in islice(records, _HEADER_WITHIN))
+    return min(each, key=len, default=[column.name for column in required])
+
+
+def check_header(name: str, records: Iterable[Record], columns: Sequence[Column]) -> None:
+    if missing := missing_columns(records, columns):
+        raise ErpError(
+            f"{name} has no header with {' and '.join(map(repr, missing))}. "
+            f"Begin it with the line: {','.join(column.name for column in columns)}"
+        )
+
+
+def read_rows(
+    source: str, records: Iterable[Record], columns: Sequence[Column], if_too_wide: str | None = None
+) -> list[Row]:
+    """Of records that `check_header` has passed. On a sheet, a note beside the table shifts no other cell."""
+    records = iter(records)
+    header_line, header = next(each for each in records if not missing_columns([each], columns))
+    places = _places(Row(source, header_line, {}), header, columns)
     width = max(place for place, title in enumerate(header) if title) + 1
     rows = []
-    for line, cells in _records(path, text, delimiter):
-        if line <= header_line or not any(cells) or cells == header:
+    for line, cells in records:
+        if not any(cells) or cells == header:
             continue
-        row = CsvRow(path, line, {name: cells[place] for name, place in places.items() if place < len(cells)})
-        if any(cells[width:]):
-            raise row.error(
-                f"it has more cells than the header's {width}. Put quotes round a value that contains {delimiter!r}."
-            )
-        if missing := [column.name for column in columns if column.required and not row[column.name]]:
-            if _is_remark(cells):
-                continue
-            raise row.error(f"{' and '.join(missing)} must not be empty. Fill in the row or remove it.")
-        rows.append(row)
+        row = Row(source, line, {name: cells[place] for name, place in places.items() if place < len(cells)})
+        if if_too_wide and any(cells[width:]):
+            raise row.error(f"it has more cells than the header's {width}. {if_too_wide}")
+        first = next(filter(None, cells))
+        if fault := next(_faults(row), None):
+            if loose(first) not in _TOTALS:
+                raise row.error(fault)
+        elif missing := [column.name for column in columns if column.required and not row[column.name]]:
+            if not first.startswith("#") and loose(first) not in _TOTALS:
+                raise row.error(f"{' and '.join(missing)} must not be empty. Fill in the row or remove it.")
+        else:
+            rows.append(row)
     return rows
 
 
-def _is_remark(cells: Sequence[str]) -> bool:
-    first = next(filter(None, cells))
-    return first.startswith("#") or loose(first) in _TOTALS
+def _faults(row: Row) -> Iterator[str]:
+    for name, cell in row.cells.items():
+        if isinstance(cell, Fault):
+            yield f"the {name} {cell}"
+        elif _ERROR_VALUE.fullmatch(cell):
+            yield f"the {name} is the error {cell}. Mend its formula."
 
 
-def _find_header(path: Path, text: str, columns: Sequence[CsvColumn]) -> tuple[str, int, list[str]]:
-    required = [column for column in columns if column.required]
-    fewest_missing = required
-    for delimiter in _DELIMITERS:
-        with suppress(ErpError):  # Quotes make no sense under the wrong delimiter.
-            for line, cells in islice(_records(path, text, delimiter), _HEADER_WITHIN):
-                missing = [column for column in required if not column.places(cells)]
-                if not missing:
-                    return delimiter, line, cells
-                fewest_missing = min(fewest_missing, missing, key=len)
-    raise ErpError(
-        f"{path} has no header with {' and '.join(repr(column.name) for column in fewest_missing)}. "
-        f"Begin it with the line: {','.join(column.name for column in columns)}"
-    )
-
-
-def _places(row: CsvRow, header: Sequence[str], columns: Sequence[CsvColumn]) -> dict[str, int]:
+def _places(row: Row, header: Sequence[str], columns: Sequence[Column]) -> dict[str, int]:
     places = {}
     for column in columns:
         found = column.places(header)
@@ -123,7 +161,7 @@ def _places(row: CsvRow, header: Sequence[str], columns: Sequence[CsvColumn]) ->
     return places
 
 
-def _records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _records(source: str, text: str, delimiter: str) -> Iterator[Record]:
     """Each record with the line on which it begins."""
     # The empty line at the end comes back as an empty record, unless a quote that was never closed swallows it.
     lines = [*io.StringIO(text, newline=None), "\n"]
@@ -133,13 +171,13 @@ def _records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[
         for cells in reader:
             if cells and reader.line_num == len(lines):
                 raise csv.Error("a quote is never closed")
-            yield line, [_clean(cell) for cell in cells]
+            yield line, [clean(cell) for cell in cells]
             line = reader.line_num + 1
     except csv.Error as error:
-        raise CsvRow(path, line, {}).error(f"{error}. Check the quotes from there on.") from None
+        raise Row(source, line, {}).error(f"{error}. Check the quotes from there on.") from None
 
 
-def _clean(cell: str) -> str:
+def clean(cell: str) -> str:
     cell = " ".join(cell.split())
     # ="007" and '007 are how spreadsheets are told to keep leading zeros.
     if cell.startswith('="') and cell.endswith('"'):
@@ -148,7 +186,7 @@ def _clean(cell: str) -> str:
 
 
 def read_amounts(
-    rows: Sequence[CsvRow], column: str, sign_of: Callable[[CsvRow], str], *, signed: bool = False
+    rows: Sequence[Row], column: str, sign_of: Callable[[Row], str], *, signed: bool = False
 ) -> list[Decimal]:
     """One amount for each row, which may carry the currency or unit that `sign_of` gives.
 
@@ -169,9 +207,11 @@ def read_amounts(
     return amounts
 
 
-def _readings(row: CsvRow, column: str, currency: str, signed: bool) -> dict[str, Decimal]:
+def _readings(row: Row, column: str, currency: str, signed: bool) -> dict[str, Decimal]:
     """The value under each decimal mark with which the cell makes sense."""
-    text = row[column].upper()
+    if isinstance(cell := row[column], Number) and (signed or cell.value >= 0):
+        return dict.fromkeys(".,", cell.value)
+    text = cell.upper()
     for sign in (currency, *(sign for sign, codes in _SIGNS.items() if currency in codes.split())):
         text = text.removeprefix(sign).removesuffix(sign).strip()
     factor = 1
