@@ -217,7 +217,6 @@ def _received_line(row: Row, lines: _Lines) -> str:
     if len(keys) != 1:
         named = next((f"the {each} {row[each]!r}" for each in ("line", "item") if row[each]), "it")
         raise row.error(
-            f"{named} fits {len(keys) or 'none'} of the lines of {row['order']}. "
-            "Name one of them in the column 'line'."
+            f"{named} fits {len(keys) or 'none'} of the lines of {row['order']}. Name one of them in the column 'line'."
         )
     return keys[0]

@@ -1,4 +1,4 @@
-"""Tables as people keep them, in a CSV file or on a sheet: with titles, blank rows, totals, and amounts such as 1.234,50 €."""
+"""Tables in a CSV file or on a sheet: with titles, blank rows, totals, and amounts such as 1.234,50 €."""
 
 import csv
 import io
@@ -49,8 +49,9 @@ class Column:
 
     def places(self, header: Sequence[str]) -> list[int]:
         """Where the header has this column, under the first of its names that occurs."""
-        for name in (self.name, *self.aliases):
-            if found := [place for place, title in enumerate(header) if loose(title) == loose(name)]:
+        titles = list(map(loose, header))
+        for name in map(loose, (self.name, *self.aliases)):
+            if found := [place for place, title in enumerate(titles) if title == name]:
                 return found
         return []
 
@@ -103,8 +104,11 @@ def read_csv(path: Path, data: bytes, columns: Sequence[Column]) -> list[Row]:
 def missing_columns(records: Iterable[Record], columns: Sequence[Column]) -> list[str]:
     """The required ones that are not in the record which is most like a header."""
     required = [column for column in columns if column.required]
-    each = ([x.name for x in required if not x.places(cells)] for _, cells in islice(records, _HEADER_WITHIN))
-    return min(each, key=len, default=[column.name for column in required])
+    fewest = [column.name for column in required]
+    for _, cells in islice(records, _HEADER_WITHIN):
+        if not (fewest := min(fewest, [x.name for x in required if not x.places(cells)], key=len)):
+            break
+    return fewest
 
 
 def check_header(name: str, records: Iterable[Record], columns: Sequence[Column]) -> None:

@@ -16,6 +16,7 @@ from steps.payables.extraction import Extraction, check_reading, correct_sums, e
 from steps.payables.invoice import PartialFile
 from steps.payables.posting import POST_BILL, RULES
 from steps.payables.report import ReportRow
+from steps.payables.scans import add_reading, recognise_scan
 
 catalog = Catalog([erp], rules=RULES)
 
@@ -26,19 +27,27 @@ class InvoiceTask(BaseModel):
     wait: bool = Field(default=True, description='If false, one that needs a person ends as "held", and asks nobody.')
 
 
-@workflow(tools=[examine_invoice, reader, check_reading, key_in, match_bill, correct_sums], catalog=catalog, burst=2)
+@workflow(
+    tools=[examine_invoice, recognise_scan, reader, check_reading, add_reading, key_in, match_bill, correct_sums],
+    catalog=catalog,
+    burst=2,
+)
 async def invoice(flow: Flow, task: InvoiceTask) -> ReportRow:
     """Part of payables: reads one invoice and posts it, or waits for a person."""
     flow.say(task.file)
     try:
         found, source = await flow.call(examine_invoice, task.folder, task.file), None
-        if found.page and task.wait and not found.posted:
+        if found.scan and task.wait and not found.posted and isinstance(found.values, PartialFile):
+            found = Extraction(values=await _read_scan(flow, found.values))
+        elif found.page and task.wait and not found.posted:
             found, source = await _read_by_model(flow, task, found), "Read by a model."
         while isinstance(values := found.values, PartialFile) and task.wait and not found.posted:
-            try:
-                found, source = await despite_messages(partial(flow.call, key_in, values)), "Keyed in."
-            except CallError as error:
-                return ReportRow.of(values, "incomplete", *values.doubts, _cause(error.result))
+            if (result := await flow.attempt(key_in, values)).status == "not_run":  # A message voided it.
+                continue
+            if result.status != "done":
+                return ReportRow.of(values, "incomplete", *values.doubts, _cause(result))
+            found, keyed = Extraction.model_validate(result.load()), PartialFile.model_validate(result.args["bill"])
+            source = "Read from a picture, and confirmed." if keyed == values else "Keyed in."
             if isinstance(left := found.values, PartialFile) and left.proposal() == values.proposal():
                 return ReportRow.of(left, "incomplete", "It was approved with nothing keyed in.", *left.doubts)
         return await _post(flow, task, found, source)
@@ -53,6 +62,17 @@ async def _read_by_model(flow: Flow, task: InvoiceTask, found: Extraction) -> Ex
     except CallError as error:
         doubts = [*found.values.doubts, f"The second reading failed: {_cause(error.result)}"]
         return Extraction(values=found.values.model_copy(update={"doubts": doubts}))
+
+
+async def _read_scan(flow: Flow, scan: PartialFile) -> PartialFile:
+    """The result is still a `PartialFile`, however complete, so that only a person can make a bill of it."""
+    try:
+        ocr = await despite_messages(partial(flow.call, recognise_scan, scan))
+        scan = PartialFile.model_validate(ocr.values)
+        seen = await despite_messages(lambda: flow.run(reader, ocr.page or "See the file.", files=[scan.file]))
+        return await despite_messages(lambda: flow.call(add_reading, scan, seen))
+    except CallError as error:
+        return scan.model_copy(update={"doubts": [*scan.doubts, f"A reading failed: {_cause(error.result)}"]})
 
 
 async def _post(flow: Flow, task: InvoiceTask, found: Extraction, source: str | None) -> ReportRow:

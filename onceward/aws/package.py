@@ -128,11 +128,15 @@ def requirements(project: Path, without: Collection[str] = ()) -> list[str]:
         extras = {"", *metadata.metadata("onceward").get_all("Provides-Extra", ())} - {"all", "dev"}
     # Settings choose what an app loads, and they are in SSM. So what is installed here goes too, though undeclared.
     here = _versions(metadata.distributions())
+    # OCR would not fit, so it stays behind though `example` has it. Another extra may need one of its libraries.
+    ocr = _requirements_of("ocr").keys() - _requirements_of("").keys()
     ours = {
         name: line
         for extra in sorted({*extras, *OPTIONAL} - set(without))
         for name, line in _requirements_of(extra).items()
-        if (extra in extras or name in here) and name not in without
+        if (extra in extras or name in here)
+        and name not in without
+        and not (extra in ("example", "ocr") and name in ocr)
     }
     return [*lines, *ours.values()]
 

@@ -17,6 +17,7 @@ from steps.payables.posting import approvals
 from steps.payables.reading import load
 
 _LONGEST_PAGE = 60_000
+_CONFIRM = "Open the file. Edit to key in what is missing or wrong; approve if all is there and right."
 _NO_READING = "No model offered a second reading. One is asked if ONCEWARD_MODEL is set, and a message stops it."
 
 
@@ -27,6 +28,7 @@ class Extraction(BaseModel):
     """Set if this very document is in the ERP already."""
     page: str | None = None
     """Its text, if the rules leave a value open that a model might find there."""
+    scan: bool = False
 
 
 @tool(effect=Read())
@@ -71,7 +73,7 @@ def _what_is_open(ctx: Context, args: Any) -> dict[str, str]:
         "held because": "\n".join(bill.doubts),
         "file": bill.file,
         **{name: str(value) for name, value in known.items() if value is not None},
-        "to clear it": "Open the file, then edit to key it in.",
+        "to clear it": "Open the file, then edit to key it in." if bill.payable is None else _CONFIRM,
     }
 
 
@@ -123,10 +125,11 @@ def _completed(ctx: Context, source: PartialFile, invoice: Invoice, doubts: list
 
 def _open(ctx: Context, read: PartialFile, data: bytes) -> Extraction:
     from steps.payables.formats import UnreadableError, read_text
+    from steps.payables.formats.scans import is_scan
 
     extraction = Extraction(values=read, posted=find_posted(ctx, [read.document]).get(read.document))
     with suppress(UnreadableError):
-        page = read_text(data)
-        if not (page.blank or page.recognised) and len(page.whole) <= _LONGEST_PAGE:
-            extraction.page = page.whole
+        extraction.scan = is_scan(data)
+        if not extraction.scan and len(page := read_text(data).whole) <= _LONGEST_PAGE:
+            extraction.page = page
     return extraction

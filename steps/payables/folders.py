@@ -1,28 +1,28 @@
 """Turns a folder on the caller's own disk into the files that a batch starts with. No tool of the agent calls it."""
 
 import json
-import os
-import re
-from itertools import count
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from onceward import InvalidInputError
-from steps.payables.reading import MAX_FILES, OUTPUTS, UNREADABLE, is_clutter
+from steps.payables.file_names import OUTPUTS, free_path, is_clutter, is_hidden, is_output
+from steps.payables.reading import MAX_FILES, UNREADABLE
 
 
 def invoices_in(folder: str | Path) -> dict[str, Path | str]:
-    """For `app.start(payables, files=...)`: what a folder holds, or one file. What cannot be brought is reported."""
+    """For `app.start(payables, files=...)`: a folder and its subfolders, or one file. What stays behind is reported."""
     from steps.payables.formats import UnreadableError, check_file  # Not sooner, so that the app starts quickly.
 
     files: dict[str, Path | str] = {}
     causes: dict[str, str] = {}
     taken = {OUTPUTS}
-    for path in _paths(folder):
-        plain = re.sub(r"[\x00-\x1f\x7f-\x9f\\]", "_", os.fsencode(path.name).decode(errors="replace"))
-        plain = plain if len(plain.encode()) <= 255 else plain[-60:]
-        names = (f"({n}) {plain[-60:]}" if n > 1 else plain for n in count(1))
-        taken.add(name := next(each for each in names if each not in taken))
+    for path, parts in _paths(folder):
+        name = free_path(parts, taken)
         try:
+            # A hidden file may hold secrets. An earlier export that came back with this run's would be imported twice.
+            if is_hidden(name) or is_output(name):
+                raise UnreadableError("It was not uploaded.")
             check_file(path)
             files[name] = path
         except UnreadableError as error:
@@ -31,16 +31,29 @@ def invoices_in(folder: str | Path) -> dict[str, Path | str]:
     return files | {UNREADABLE: json.dumps(causes)} if causes or not files else files
 
 
-def _paths(folder: str | Path) -> list[Path]:
+def _paths(folder: str | Path) -> list[tuple[Path, tuple[str, ...]]]:
     if not str(folder).strip():
         raise InvalidInputError("No folder was named. Give the folder that holds the invoices.")
     try:
-        path = Path(folder).expanduser().absolute()
-        paths = [path] if path.is_file() else sorted(each for each in path.iterdir() if not is_clutter(each.name))
+        root = Path(folder).expanduser().absolute()
+        if root.is_file():
+            return [(root, (root.name,))]
+        paths = list(islice(_walk(sorted(root.iterdir())), MAX_FILES + 1))
     except FileNotFoundError:
-        raise InvalidInputError(f"There is no folder {path}. Give the folder that holds the invoices.") from None
+        raise InvalidInputError(f"There is no folder {root}. Give the folder that holds the invoices.") from None
     except (OSError, ValueError, RuntimeError) as error:
         raise InvalidInputError(f"The folder {folder} cannot be read: {getattr(error, 'strerror', error)}.") from None
     if len(paths) > MAX_FILES:
-        raise InvalidInputError(f"There are {len(paths):,} files, and one run takes {MAX_FILES:,}. Split them.")
-    return paths
+        raise InvalidInputError(f"There are over {MAX_FILES:,} files, which is all that one run takes. Split them.")
+    return [(each, each.relative_to(root).parts) for each in paths]
+
+
+def _walk(paths: list[Path]) -> Iterator[Path]:
+    """A folder that is not entered is given itself, so that it has its row."""
+    for path in (each for each in paths if not is_clutter(each.name)):
+        try:
+            entered = path.is_dir() and not path.is_symlink() and not is_hidden(path.name)
+            inside = sorted(path.iterdir()) if entered else None
+        except OSError:
+            inside = None
+        yield from [path] if inside is None else _walk(inside)

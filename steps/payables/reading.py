@@ -1,8 +1,7 @@
 """Tools that read the invoices in a run's workspace."""
 
 import os
-import re
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NotRequired, TypedDict
 
 from pydantic import TypeAdapter, ValidationError
@@ -10,16 +9,13 @@ from pydantic import TypeAdapter, ValidationError
 from connectors.history import is_planned_by_payables
 from onceward import Context, InvalidInputError, NotFoundError, Read, ToolError, tool
 from steps.payables import settings
+from steps.payables.file_names import is_clutter
 from steps.payables.invoice import InvoiceFile, PartialFile
 
 MAX_FILES = 5_000
-OUTPUTS = "out"
-"""The folder of the workspace in which a batch saves its own files."""
 UNREADABLE = ".unreadable.json"
 """What a folder held that could not be uploaded: each name, with the cause."""
 
-_OUR_OWN = re.compile(rf"{OUTPUTS}/[^/]+\.csv")
-_CLUTTER = frozenset({"thumbs.db", "desktop.ini"})
 _CAUSES = TypeAdapter(dict[str, str])
 _UPLOAD = "Upload the invoices with the run, or use the command line: onceward run payables FOLDER"
 
@@ -32,7 +28,7 @@ class Listing(TypedDict):
 
 @tool(effect=Read())
 def list_invoices(ctx: Context, folder: str) -> Listing:
-    """List what was uploaded, by name and without hidden files.
+    """List what was uploaded, by name.
 
     Args:
         folder: The batch's title. It is never opened.
@@ -41,15 +37,11 @@ def list_invoices(ctx: Context, folder: str) -> Listing:
     settings.xero()
     if not (paths := [each.path for each in ctx.files.list()]):
         raise ToolError(f"The run has no files, and its input {folder!r:.200} is only a title. {_UPLOAD}")
-    uploaded = {path for path in paths if not _OUR_OWN.fullmatch(path) and not is_clutter(PurePosixPath(path).name)}
+    uploaded = {path for path in paths if path != UNREADABLE and not is_clutter(path)}
     files = sorted(uploaded | _left_behind(ctx).keys())
     if len(files) > MAX_FILES:
         raise ToolError(f"There are {len(files):,} files, and one run takes {MAX_FILES:,}. Split them.")
     return Listing(files=files)
-
-
-def is_clutter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _CLUTTER
 
 
 def _left_behind(ctx: Context) -> dict[str, str]:
@@ -59,17 +51,21 @@ def _left_behind(ctx: Context) -> dict[str, str]:
         return {}
 
 
-@tool(effect=Read())
+@tool(effect=Read(), timeout="10m")
 def read_invoice(ctx: Context, path: str) -> InvoiceFile | PartialFile:
-    """Read one invoice or credit note: UBL, CII, or a PDF with or without XML inside.
+    """Read one invoice or credit note: UBL, CII, a PDF with or without XML inside, or a picture.
 
     Args:
         path: The file, in the run's workspace; or for `onceward tools call`, on your disk.
     """
-    from steps.payables.formats import UnreadableError, read_file  # Not sooner, so that the app starts quickly.
+    from steps.payables.formats import UnreadableError, read_bytes, read_data, scans  # Not sooner, for a quick start.
 
     try:
-        return load(ctx, None, path)[0] if ctx.run_id else read_file(Path(path))
+        if ctx.run_id:
+            read, data = load(ctx, None, path)
+        else:
+            read = read_data(data := read_bytes(Path(path)), os.fsencode(Path(path).name).decode(errors="replace"))
+        return scans.read_scan(read, data)[0] if isinstance(read, PartialFile) and scans.is_scan(data) else read
     except (UnreadableError, ToolError) as error:
         raise ToolError(f"{Path(path).name or path}: {error}") from None
 

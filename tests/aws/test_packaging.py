@@ -124,7 +124,7 @@ def wanted(without=()):
 
 def test_lambda_gets_its_own_extras_and_those_that_are_installed_here(monkeypatch):
     assert {"boto3", "apig-wsgi", "psycopg", "anthropic", "slack-sdk", "sentry-sdk", "pypdf"} <= wanted()
-    assert not {"pandas", "onnxruntime", "pytest", "onceward"} & wanted()
+    assert not {"pandas", "onnxruntime", "rapidocr", "pytest", "onceward"} & wanted()
     here = [each for each in metadata.distributions() if each.name not in ("anthropic", "boto3", "psycopg")]
     monkeypatch.setattr(metadata, "distributions", lambda: here)
     assert {"anthropic", "openai", "boto3", "psycopg"} & wanted() == {"openai", "boto3", "psycopg"}

@@ -60,7 +60,7 @@ def test_a_hold_or_an_unreadable_file_keeps_no_later_chunk_waiting(start, office
         "1200.00",
         "1200.00",
     ]
-    assert notes["b.xml"] == "It is empty."
+    assert notes["b.xml"] == "It is empty. Ask for a new copy."
     assert "Unknown supplier" in notes["a.xml"]
     assert "Never heard of them" in notes["a.xml"]
 

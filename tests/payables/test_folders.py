@@ -58,7 +58,8 @@ def test_no_tool_reads_a_path_that_a_model_names(office):
 
 def test_what_a_folder_holds_that_cannot_be_uploaded_is_reported(start, office):
     (office.inbox / "out").write_bytes(Document().ubl())
-    (office.inbox / "2025").mkdir()
+    (office.inbox / "2025").symlink_to(office.inbox)
+    (office.inbox / ".DS_Store").write_bytes(b"\0")
     (office.inbox / ".env").write_text("SECRET=1")
     os.mkfifo(office.inbox / "pipe")
     with (office.inbox / "film\\.mp4").open("wb") as film:
@@ -68,11 +69,23 @@ def test_what_a_folder_holds_that_cannot_be_uploaded_is_reported(start, office):
 
     assert {each["file"]: each["note"] for each in run.output["files"]} == {
         "(2) out": "B-00001 on PO-1.",
-        "2025": "It is a folder. Run the agent on it to read its files.",
-        "film_.mp4": "It is larger than the limit of 20 MiB.",
+        ".env": "It is hidden. To have it read, rename it.",
+        "2025": "It is a folder, or a link to one. Run the agent on it to read its files.",
+        "film_.mp4": "It is larger than the limit of 20 MiB. Save a smaller copy.",
         "pipe": "It is not an ordinary file.",
     }
     assert ".env" not in [each.path for each in run.files()]
+
+
+def test_subfolders_are_entered_and_an_earlier_export_is_not_brought_along(start, office):
+    for name, data in {"2026/March/a.xml": Document().ubl(), "out/xero-bills-X-7.csv": b"old", ".git/b": b""}.items():
+        (office.inbox / name).parent.mkdir(parents=True)
+        (office.inbox / name).write_bytes(data)
+
+    run = start()
+
+    assert outcomes(run) == {".git": "skipped", "2026/March/a.xml": "posted", "out/xero-bills-X-7.csv": "skipped"}
+    assert [each.path for each in run.files() if "xero" in each.path] == ["out/xero-bills-X-00001.csv"]
 
 
 def test_one_file_is_a_batch_too_and_a_missing_folder_is_named(start, office):

@@ -135,7 +135,7 @@ def test_an_odd_invoice_is_read_with_a_doubt(read, doubt):
 
 UNREADABLE = {
     "It is empty": b"",
-    "neither XML nor a PDF": b"PK\x03\x04\0\0",
+    "not XML, a PDF, a picture, a zip or an e-mail": b"Dear Ana,",
     "not a UBL or CII invoice": b"<!DOCTYPE html><html><br></html>",
     "<Invoice> is not one UBL or CII": b"<Invoice><Total>5</Total></Invoice>",
     "damaged XML": UBL[:900],

@@ -66,8 +66,8 @@ def test_an_export_that_cannot_be_saved_waits_and_is_not_lost(start, office, mon
 
     monkeypatch.delenv("ONCEWARD_PAYABLES_XERO_DATES")
     if cancelled:
-        (saving,) = (each for each in run.facts() if each.text.startswith("Bills to export"))
-        run = run.fork(hop=saving.hop)
+        assert any("X-00001" in each.text for each in run.facts())
+        run = start("X-00001", agent="xero-export")
     else:
         run.steer("Mended")
 
@@ -83,7 +83,7 @@ def test_the_timeline_tells_how_the_batch_went(start, office):
         "Reading 2 of the files. → survey_invoices",
         "Posting 1 of those that match. → invoice",
         "2 files: 1 posted, 1 held. → invoice",
-        "Bills to export: 2. → write_outputs",
+        "Bills to export: 2, as X-00001. → write_outputs",
     ]
 
 
@@ -95,3 +95,61 @@ def test_a_large_export_is_split_between_bills_and_a_repeated_number_is_kept_apa
 
     assert (len(first), {row["*InvoiceNumber"] for row in second}) == (499, {"A-1 (B-250)"})
     assert sum(row["*UnitAmount"] + row["TaxAmount"] for row in second) == Decimal(1)
+
+
+def standing(run):
+    return {row["file"]: row["outcome"] for row in rows(run, "out/report.csv")}
+
+
+def exported(run):
+    paths = run.output["export"]
+    return [row["*InvoiceNumber"] for path in paths for row in rows(run, path)] if isinstance(paths, list) else []
+
+
+@pytest.fixture
+def waiting(start, office):
+    """A batch that has posted a.xml, and holds the two others."""
+    held = {name: Document(number=name, order="PO-9").ubl() for name in ("=b", "c")}
+    office.receive(a=Document().ubl(), twin=Document().ubl(), **held)
+    return start()
+
+
+def test_the_report_can_be_had_while_holds_are_open_and_follows_each_answer(waiting):
+    assert standing(waiting) == {"'=b.xml": "held", "a.xml": "posted", "c.xml": "held", "twin.xml": "copy"}
+    row = rows(waiting, "out/report.csv")[2]
+    assert (row["number"], row["payable"], row["note"][:13]) == ("c", "1200.00", "Unknown order")
+
+    approve(waiting, "=b.xml")
+
+    assert standing(waiting) == {"'=b.xml": "posted", "a.xml": "posted", "c.xml": "held", "twin.xml": "copy"}
+
+
+def test_what_is_posted_can_be_exported_while_holds_are_open_and_is_in_no_later_export(waiting, start):
+    early = start("new", agent="xero-export")
+    assert exported(early) == ["A-1"]
+    assert exported(start("new", agent="xero-export")) == []
+
+    approve(waiting, "=b.xml", "c.xml")
+
+    assert sorted(exported(waiting)) == ["'=b", "c"]
+    assert start("X-00001", agent="xero-export").output == early.output
+    assert "There is no export 'X-9'" in start("X-9", agent="xero-export").reason
+
+
+def test_a_cancelled_batch_has_its_report_and_its_bills_can_be_exported(waiting, start):
+    approve(waiting, "c.xml")
+
+    waiting.cancel()
+
+    assert waiting.wait(60).status == "cancelled"
+    assert standing(waiting) == {"'=b.xml": "not posted", "a.xml": "posted", "c.xml": "posted", "twin.xml": "copy"}
+    assert exported(start("new", agent="xero-export")) == ["A-1", "c"]
+
+
+def test_a_batch_that_fails_has_its_report(start, office):
+    office.receive(a=Document().ubl())
+    office.edit("orders.csv", "EUR", "Euro")
+
+    run = start()
+
+    assert (run.status, standing(run)) == ("failed", {"a.xml": "not posted"})

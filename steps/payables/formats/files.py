@@ -6,18 +6,20 @@ import stat
 from pathlib import Path
 from typing import Any
 
-from steps.payables.formats.errors import UnreadableError
+from steps.payables.formats import containers
+from steps.payables.formats.errors import NotAnInvoiceError, UnreadableError
+from steps.payables.formats.file_types import CONTAINERS, HEAD, file_type, refusal
 from steps.payables.formats.page.extraction import extract_text
 from steps.payables.formats.page.layout import Text
-from steps.payables.formats.pdf import is_pdf, read_pdf
+from steps.payables.formats.pdf import read_pdf
 from steps.payables.formats.proposals import as_invoice, find_faults
 from steps.payables.formats.xml import read_xml
-from steps.payables.invoice import Invoice, InvoiceFile, PartialFile
+from steps.payables.invoice import Invoice, InvoiceFile, PartialFile, Proposal
 from steps.payables.validation import validate_invoice
 
 MAX_BYTES = 20 * 2**20
 
-_TOO_LARGE = f"It is larger than the limit of {MAX_BYTES >> 20} MiB."
+_TOO_LARGE = f"It is larger than the limit of {MAX_BYTES >> 20} MiB. Save a smaller copy."
 
 
 def read_file(path: Path) -> InvoiceFile | PartialFile:
@@ -25,9 +27,8 @@ def read_file(path: Path) -> InvoiceFile | PartialFile:
 
 
 def read_data(data: bytes, name: str) -> InvoiceFile | PartialFile:
-    """A PDF that has no XML, and whose page leaves a value open, gives a `PartialFile`."""
-    _check_size(data)
-    values, doubts = read_pdf(data) if is_pdf(data) else (read_xml(data), [])
+    """A picture gives a `PartialFile`. So does a PDF that has no XML, and whose page leaves a value open."""
+    values, doubts = _read(data)
     source: dict[str, Any] = {"file": name, "document": hashlib.sha256(data).hexdigest()[:32]}
     if isinstance(values, Invoice):
         return InvoiceFile(**dict(values), **source, doubts=[*doubts, *validate_invoice(values)])
@@ -38,6 +39,23 @@ def read_data(data: bytes, name: str) -> InvoiceFile | PartialFile:
     return PartialFile(**dict(values), **source, doubts=doubts)
 
 
+def _read(data: bytes) -> tuple[Invoice | Proposal, list[str]]:
+    if (kind := file_type(data)) in CONTAINERS:
+        raise UnreadableError("It is a zip, an e-mail or an Office document. Start a new batch with it, to open it.")
+    _check_size(data)
+    if kind == "pdf":
+        return read_pdf(data)
+    if kind == "picture":
+        return Proposal(), ["It is a scan or a picture, with no text to read. Key it in."]
+    if (cause := refusal(data)) is None:
+        return read_xml(data), []
+    try:
+        extract_text(data)  # PDF readers allow a kilobyte before the header, such as a web server's.
+    except UnreadableError:
+        raise NotAnInvoiceError(cause) from None
+    return read_pdf(data)
+
+
 def read_text(data: bytes) -> Text:
     """What a PDF prints. Show its `whole` to a model, and check the answer with `check_proposal`."""
     _check_size(data)
@@ -46,23 +64,25 @@ def read_text(data: bytes) -> Text:
 
 def _check_size(data: bytes) -> None:
     if not data:
-        raise UnreadableError("It is empty.")
+        raise UnreadableError("It is empty. Ask for a new copy.")
     if len(data) > MAX_BYTES:
         raise UnreadableError(_TOO_LARGE)
 
 
 def check_file(path: Path) -> None:
-    """Raises UnreadableError unless it can be opened and is within the limit."""
-    read_bytes(path, 0)
-    if path.stat().st_size > MAX_BYTES:
+    """Raises UnreadableError unless it can be opened and is within the limit for its type."""
+    head, size = read_bytes(path, HEAD), path.stat().st_size
+    if size > MAX_BYTES and file_type(head) not in CONTAINERS:
         raise UnreadableError(_TOO_LARGE)
+    if size > containers.MAX_BYTES:
+        raise UnreadableError(containers.TOO_LARGE)
 
 
 def read_bytes(path: Path, most: int = MAX_BYTES + 1) -> bytes:
     try:
         mode = path.stat().st_mode
         if stat.S_ISDIR(mode):
-            raise UnreadableError("It is a folder. Run the agent on it to read its files.")
+            raise UnreadableError("It is a folder, or a link to one. Run the agent on it to read its files.")
         if not stat.S_ISREG(mode):
             raise UnreadableError("It is not an ordinary file.")
         with path.open("rb") as file:

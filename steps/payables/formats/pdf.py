@@ -25,12 +25,6 @@ MAX_ATTACHMENTS = 50
 logging.getLogger("pypdf").addHandler(logging.NullHandler())
 
 
-def is_pdf(data: bytes) -> bool:
-    """Readers allow a kilobyte before the header. XML may mention one there too."""
-    before, header, _ = data[:1024].partition(b"%PDF-")
-    return bool(header) and b"<" not in before[:8]
-
-
 def read_pdf(data: bytes) -> tuple[Invoice | Proposal, list[str]]:
     """The attached invoice, or else what the page says; and the doubts that the page raises."""
     if (invoice := _attached_invoice(data)) is None:
