@@ -9,7 +9,6 @@ from typing import Literal
 from onceward.base.errors import NotAllowedError
 from onceward.definitions.approval import members
 from onceward.effects.approval import recorded
-from onceward.ledger import privacy
 from onceward.ledger.rows import RunRow
 from onceward.state.facts import Rule, Undone
 from onceward.worker.runtime import Runtime
@@ -30,8 +29,7 @@ def authorize(runtime: Runtime, run: RunRow, actor: str | None, act: Act, rules:
         _check_role(runtime, run, actor, act, roles)
     # A role is a reason to see one call of a private run, but not to change what is done in its owner's name.
     if actor is not None and (act == "edit" or not roles):
-        with runtime.ledger.database.read() as connection:
-            owner = privacy.owner_of(connection, run)
+        owner = runtime.ledger.owner_of(run)
         if owner not in (None, actor):
             raise NotAllowedError(f"{run.id} has used the personal access of {owner!r}, so nobody else may {act} it.")
 

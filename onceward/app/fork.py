@@ -136,9 +136,9 @@ def _is_undone(origin: RunSnapshot, call: int) -> bool:
 
 def _unseen_writes(ledger: Ledger, snapshot: RunSnapshot, state: State) -> Iterator[str]:
     """What the origin, and the runs that it was itself forked from, sent that the shared history does not show."""
-    known, owner = state.calls_made, _owner(ledger, snapshot.row)
+    known, owner = state.calls_made, ledger.owner_of(snapshot.row)
     while True:
-        withheld = _owner(ledger, snapshot.row) not in (None, owner)
+        withheld = ledger.owner_of(snapshot.row) not in (None, owner)
         shown = {call_id(snapshot.row.id, number) for number in range(1, known + 1) if number not in state.calls}
         for each in (each for each in snapshot.writes() if each.id not in shown):
             if each.outcome == "undone":
@@ -147,11 +147,6 @@ def _unseen_writes(ledger: Ledger, snapshot: RunSnapshot, state: State) -> Itera
         if snapshot.row.origin_id is None or state.seq > snapshot.row.origin_seq:
             return
         snapshot = RunSnapshot(ledger, snapshot.row.origin_id)
-
-
-def _owner(ledger: Ledger, run: RunRow) -> str | None:
-    with ledger.database.read() as connection:
-        return privacy.owner_of(connection, run)
 
 
 def _tightest_limits(ledger: Ledger, origin: RunRow) -> f.Limits:

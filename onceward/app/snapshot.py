@@ -24,7 +24,7 @@ from onceward.base.serialization import fingerprint
 from onceward.definitions.files import File, Files
 from onceward.definitions.messages import Usage
 from onceward.effects.recovery import LiveSender, check_senders
-from onceward.ledger import claims, privacy, queries
+from onceward.ledger import claims, queries
 from onceward.ledger.blobs import open_workspace, read_manifest, with_changes
 from onceward.ledger.drafts import read_draft
 from onceward.ledger.rows import RunRow, approval_id, call_id, split_call_id
@@ -261,8 +261,7 @@ class RunSnapshot:
 
     def private_to(self) -> str | None:
         """Its owner, if it is private now. Ask after reading: a run becomes private before it holds anything so."""
-        with self._ledger.database.read() as connection:
-            return privacy.owner_of(connection, self.row)
+        return self._ledger.owner_of(self.row)
 
     @property
     def next_step(self) -> str | None:

@@ -188,8 +188,7 @@ def _instead(hop: Hop, bound: Bound, claim: claims.Claim, *, known_alike: bool =
     if _is_another_tool(hop, bound.tool, first_run):
         clash = f"{first_call} did the same with another tool that shares a name with {bound.tool.name!r}"
         return [failed(bound.call, f"Conflict, so nothing was sent: {clash}. Give them separate names.")]
-    with hop.ledger.database.read() as connection:
-        withheld = privacy.owner_of(connection, first_run) not in (None, hop.state.actor)
+    withheld = hop.ledger.owner_of(first_run) not in (None, hop.state.actor)
     hidden = "been erased" if first_run.erased_at else "to stay with the person it was for" if withheld else None
     first = None if first_run.erased_at else hop.ledger.journal.fact(first_run, claim.intent_seq).args
     if not (known_alike or claim.args_digest == fingerprint(bound.stored) or _same(hop, bound, first)):
@@ -215,9 +214,7 @@ def _is_another_tool(hop: Hop, tool: AnyTool, first_run: RunRow) -> bool:
 
 
 def _first_result(hop: Hop, first_run: RunRow, seq: int) -> f.Content | None:
-    with hop.ledger.database.read() as connection:
-        owner = privacy.owner_of(connection, first_run)
-    if owner:
+    if owner := hop.ledger.owner_of(first_run):
         with hop.ledger.database.write() as connection:
             privacy.mark_private(connection, hop.row, owner)
     result: f.Content | None = hop.ledger.journal.fact(first_run, seq).result

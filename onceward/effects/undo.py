@@ -14,7 +14,7 @@ from onceward.base.serialization import as_json, clip, fingerprint, plain
 from onceward.definitions.effects import ToolError
 from onceward.definitions.tool import RESULT, AnyTool
 from onceward.effects.call import Bound, failed
-from onceward.ledger import claims, privacy, queries
+from onceward.ledger import claims, queries
 from onceward.ledger.rows import RunRow, call_id, split_call_id
 from onceward.state import facts as f
 from onceward.state.run import Call
@@ -159,9 +159,8 @@ def undone_by(hop: Hop, bound: Bound) -> tuple[f.Undone, claims.Claim] | None:
         found = claims.marked(connection, hop.row.tenant, groups)
     for claim in found:
         writer = hop.ledger.row(claim.run_id)
-        with hop.ledger.database.read() as connection:
-            if privacy.owner_of(connection, writer) not in (None, hop.state.actor):
-                continue
+        if hop.ledger.owner_of(writer) not in (None, hop.state.actor):
+            continue
         if _would_undo(hop, bound, writer, claim):
             write, by = call_id(writer.id, claim.call), bound.ctx.call_id
             return f.Undone(run=writer.id, write=write, by=by, own=writer.id == hop.row.id), claim

@@ -184,6 +184,11 @@ class Ledger:
         with self.database.read() as connection:
             return self.database.now(connection)
 
+    def owner_of(self, run: RunRow) -> str | None:
+        """The person to whom it is private, if it is."""
+        with self.database.read() as connection:
+            return privacy.owner_of(connection, run)
+
     def find_by_key(self, tenant: str, agents: Sequence[str], key_digest: str) -> RunRow | None:
         found = self._rows(_runs.tenant == tenant, _runs.agent.in_(agents), _runs.key_digest == key_digest)
         return min(found, key=lambda row: row.created_at, default=None)

@@ -115,9 +115,8 @@ class Runtime(ABC):
                 f"Not run: it would act as {actor}, and {', '.join(others)} had a hand in it. "
                 "Each of them can fork the run, to go on with their own rights."
             )
-        with self.ledger.database.read() as connection:
-            if privacy.owner_of(connection, run):
-                return actor
+        if self.ledger.owner_of(run):
+            return actor
         with self.ledger.database.write() as connection:
             privacy.mark_private(connection, run, actor)
         return actor
