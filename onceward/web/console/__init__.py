@@ -4,7 +4,7 @@ import flask
 
 from onceward.app.admin import AdminApplication
 from onceward.web.access import Access
-from onceward.web.console import actions, approvals, connections, middleware, render, runs
+from onceward.web.console import actions, approvals, connections, listings, middleware, render, runs
 from onceward.web.console.middleware import Router
 
 
@@ -17,8 +17,8 @@ def build(app: AdminApplication, access: Access) -> flask.Blueprint:
     router.public("POST", "/sign-in", middleware.use_token)
     router.public("POST", "/sign-out", middleware.sign_out)
 
-    router.page("/", approvals.inbox)
-    router.page("/runs", runs.runs)
+    router.page("/", listings.inbox)
+    router.page("/runs", listings.runs)
     router.page("/runs/new", runs.new_run, "start")
     router.page("/runs/<run_id>", runs.run)
     router.page("/runs/<run_id>/live", runs.live)
@@ -40,7 +40,7 @@ def build(app: AdminApplication, access: Access) -> flask.Blueprint:
     router.form("/runs/<run_id>/worker-gone", actions.worker_gone, "approve", back=actions.page_of_call)
     router.form("/runs/<run_id>/complete", actions.complete, "complete", back=actions.page_of_call)
     router.form("/runs/<run_id>/answer", actions.answer, "complete", back=runs.run)
-    router.form("/approvals", approvals.decide, "approve", back=approvals.inbox)
+    router.form("/approvals", approvals.decide, "approve", back=listings.inbox)
     router.form("/approvals/<approval_id>/approve", approvals.approve, "approve", back=approvals.approval)
     router.form("/approvals/<approval_id>/edit", approvals.edit, "approve", back=approvals.approval)
     router.form("/approvals/<approval_id>/deny", approvals.deny, "approve", back=approvals.approval)

@@ -2,18 +2,14 @@
 
 import flask
 
-from onceward.app.application import MAX_PAGE
 from onceward.app.approvals import ApprovalRequest
 from onceward.app.authorization import Act
-from onceward.app.views import Need
 from onceward.base.errors import ConflictError, InvalidInputError, NotAllowedError
 from onceward.base.serialization import as_json
 from onceward.web.console import forms
 from onceward.web.console.forms import FormField, differences, form_for, read_edit
 from onceward.web.console.render import file_previews, page, see
 from onceward.web.console.session import ConsoleSession
-
-PAGE = 20
 
 
 def approval(session: ConsoleSession, approval_id: str) -> flask.Response:
@@ -101,34 +97,3 @@ def _may(session: ConsoleSession, request: ApprovalRequest, act: Act) -> bool:
     except NotAllowedError:
         return False
     return True
-
-
-def inbox(session: ConsoleSession) -> flask.Response:
-    app, tenant, viewer = session.app, session.principal.tenant, session.principal.actor
-    after, before = (flask.request.args.get(name) or None for name in ("after", "before"))
-    requests = app.approvals(tenant=tenant, after=after, limit=PAGE + 1, viewer=viewer)
-    runs = app.runs(tenant=tenant, needs_person=True, before=before, limit=PAGE + 1, viewer=viewer)
-    snapshots = [run.snapshot() for run in runs[:PAGE]]
-    needs = [(each.summary(), [need for need in each.own_needs() if need.kind != "pending"]) for each in snapshots]
-    return page(
-        session,
-        "inbox.html",
-        requests=requests[:PAGE],
-        held=[(run, found) for run, found in needs if found],
-        private=[] if after or before else _in_private_runs(session),
-        after=after,
-        before=before,
-        next_after=requests[PAGE - 1].id if len(requests) > PAGE else None,
-        next_before=runs[PAGE - 1].id if len(runs) > PAGE else None,
-    )
-
-
-def _in_private_runs(session: ConsoleSession) -> list[Need]:
-    """Calls in doubt that the person's role decides, in runs whose pages they cannot open."""
-    everyones, visible = (
-        session.app.runs(tenant=session.principal.tenant, needs_person=True, limit=MAX_PAGE, viewer=viewer)
-        for viewer in (None, session.principal.actor)
-    )
-    hidden = sorted({run.id for run in everyones} - {run.id for run in visible})
-    needs = (need for run_id in hidden for need in session.app.run(run_id).snapshot().own_needs())
-    return [need for need in needs if need.kind == "unknown" and need.call and session.may_resolve(need.call.id)][:PAGE]

@@ -3,14 +3,13 @@
 import json
 import secrets
 import time
-from typing import Any, get_args
+from typing import Any
 
 import flask
 
 from onceward.app.files import LARGEST_DIRECT, digest_of
 from onceward.app.run import Receipt, Run
 from onceward.app.snapshot import RunSnapshot
-from onceward.app.views import Status
 from onceward.base.serialization import fingerprint
 from onceward.base.units import visible
 from onceward.definitions.files import MAX_WORKSPACE_BYTES
@@ -21,35 +20,10 @@ from onceward.web.console.session import ConsoleSession
 from onceward.web.console.timeline import PAGE, timeline_rows
 from onceward.web.uploads import MAX_UPLOAD_FILES, OCTETS, download, stated_limits, uploaded_files
 
-RUNS_PER_PAGE = 25
-
 _LISTED = 20
 _CHILDREN_REFRESH = 3
 
 FILES_PER_PAGE = 50
-
-
-def runs(session: ConsoleSession) -> flask.Response:
-    query = flask.request.args
-    filters: dict[str, Any] = {name: query.get(name) or None for name in ("agent", "status", "children")}
-    found = session.app.runs(
-        tenant=session.principal.tenant,
-        agent=filters["agent"],
-        status=filters["status"],
-        children=bool(filters["children"]),
-        before=query.get("before") or None,
-        limit=RUNS_PER_PAGE + 1,
-        viewer=session.principal.actor,
-    )
-    return page(
-        session,
-        "runs.html",
-        runs=[run.snapshot().summary() for run in found[:RUNS_PER_PAGE]],
-        filters=filters,
-        statuses=get_args(Status),
-        before=query.get("before"),
-        next_before=found[RUNS_PER_PAGE - 1].id if len(found) > RUNS_PER_PAGE else None,
-    )
 
 
 def new_run(session: ConsoleSession) -> flask.Response:
