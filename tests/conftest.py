@@ -112,7 +112,8 @@ def bank():
 # Quick one by one, but together they would take `scripts/test` past five minutes.
 _SLOW_TOGETHER = re.compile(
     r"tests/runs/.*\[.*(postgres|emulator)|tests/crashes/.*\[.*postgres|test_many_runs_are_inside_a_call"
-    r"|tests/(analytics/test_agent|console/test_browser|ledger/test_state_machine|operating/test_shared_blobs)\.py"
+    r"|tests/(analytics/test_agent|ledger/test_state_machine|operating/test_shared_blobs)\.py"
+    r"|tests/console/test_browser\w*\.py"
     r"|tests/payables/test_(holds|server)\.py|tests/api/test_bad_input\.py.*postgres"
 )
 

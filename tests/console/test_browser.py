@@ -3,6 +3,7 @@
 from decimal import Decimal
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
 from connectors.database import shared_url
@@ -11,6 +12,7 @@ from functions.payables import members, payables
 from onceward import Agent, Approval, ask_person
 from onceward.models import FunctionModel, call, reply
 from steps.payables.folders import invoices_in
+from tests.console.browser import arrive, assert_accessible, fits
 from tests.console.person import token
 from tests.support.bank import Gate, Script
 from tests.support.bookkeeper import bookkeeper, erp
@@ -18,16 +20,6 @@ from tests.support.charts import SVG, artist
 from tests.support.issuer import Issuer
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-
-expect.set_options(timeout=30_000)
-
-
-def arrive(tab, site, path):
-    tab.goto(f"{site.url}/sign-in?code={token(site.app, 'link')[1]}&next={path}")
-
-
-def fits(tab):
-    return tab.evaluate("() => document.documentElement.scrollWidth <= innerWidth")
 
 
 def test_a_person_signs_in_edits_a_held_invoice_approves_it_and_watches_the_run_finish(laptop, tab, monkeypatch):
@@ -132,3 +124,12 @@ def test_an_upload_and_a_new_chart_are_drawn_and_an_svg_runs_no_script(laptop, t
     with tab.expect_download() as saved:
         tab.evaluate("() => { location = document.querySelector('#timeline img').src }")
     assert (saved.value.suggested_filename, tab.evaluate("() => localStorage.length")) == ("é #1.svg", 0)
+
+
+def test_the_accessibility_check_passes_the_sign_in_page_and_fails_a_button_without_a_name(laptop, tab):
+    laptop.deploy(artist(600))
+    tab.goto(laptop.url)
+    assert_accessible(tab)
+    tab.get_by_role("button", name="Sign in").evaluate("(button) => button.replaceChildren()")
+    with pytest.raises(AssertionError, match=r"(?s)dark: button-name.*light: button-name"):
+        assert_accessible(tab)
