@@ -5,7 +5,7 @@ from hatchling.builders.wheel import WheelBuilder
 
 from onceward import Agent, Approval, Read, ask_person, tool
 from onceward.models import FunctionModel, call, reply
-from onceward.web.console import approvals, runs
+from onceward.web.console import listings
 from onceward.web.console.timeline import PAGE
 from tests.console.person import Person
 from tests.support.bank import Script
@@ -41,7 +41,7 @@ def test_foreign_text_stays_text_on_every_page(laptop):
 
 
 def test_the_inbox_pages_through_approvals_and_runs(laptop, payer, monkeypatch):
-    monkeypatch.setattr(approvals, "PAGE", 2)
+    monkeypatch.setattr(listings, "PAGE", 2)
     app = laptop.deploy(payer, Agent("asker", model=Script(call(ask_person, question="Well?")), tools=[ask_person]))
     asking = [app.start("asker").wait() for _ in range(3)]
     paying = [app.start("payer").wait() for _ in range(3)]
@@ -53,7 +53,7 @@ def test_the_inbox_pages_through_approvals_and_runs(laptop, payer, monkeypatch):
 
 
 def test_the_list_of_runs_keeps_its_filter_from_page_to_page(laptop, payer, monkeypatch):
-    monkeypatch.setattr(runs, "RUNS_PER_PAGE", 1)
+    monkeypatch.setattr(listings, "RUNS_PER_PAGE", 1)
     app = laptop.deploy(payer, answering(1))
     older, _, newer, _ = (app.start(name).wait() for name in ("payer", "teller") * 2)
     first = Person.signed_in(app).open("/runs?status=waiting")

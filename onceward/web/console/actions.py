@@ -8,7 +8,7 @@ from onceward.app.run import Run
 from onceward.base.errors import InvalidInputError
 from onceward.base.serialization import fingerprint
 from onceward.web.console import forms
-from onceward.web.console.approvals import inbox
+from onceward.web.console.listings import inbox
 from onceward.web.console.render import see
 from onceward.web.console.runs import run
 from onceward.web.console.session import ConsoleSession
