@@ -73,6 +73,7 @@ def reverse(ctx: Context[Shop], result: Transfer) -> Transfer:
 
 
 @tool(
+    title=lambda args: f"Refund {args.cents / 100:.2f} to {args.customer} for {args.order}",
     effect=Keyed(),
     identity=lambda ctx, args: args.order,  # An order is refunded once, whichever run asks.
     approval=Approval("finance", when=lambda ctx, args: args.cents > 100_00 or args.doubt is not None),
@@ -94,6 +95,7 @@ async def doubt_about_receipt(flow: Flow, order: Order) -> str | None:
 
 
 @workflow(
+    title=lambda order_id: f"Lost parcel {order_id}",
     tools=[find_order, list_attachments, check_receipt, note, refund],
     webhooks=[Webhook("helpdesk", handle=on_helpdesk_event)],
 )

@@ -8,7 +8,7 @@ from functions.incidents.plan import plan
 from functions.incidents.webhooks import WEBHOOKS
 from onceward import Agent, sleep
 from onceward.models import FunctionModel
-from steps.incidents.alerts import alert_file, read_alert
+from steps.incidents.alerts import alert_file, alert_title, read_alert
 from steps.incidents.remediation import apply_remedy, check_signal, undo_remedy
 from steps.incidents.setup import ON_CALL, on_call
 from steps.incidents.survey import survey
@@ -16,6 +16,7 @@ from steps.incidents.survey import survey
 incidents = Agent(
     "incidents",
     description="Investigates an alert, proposes a listed remedy, checks that it helped and leaves a timeline.",
+    title=alert_title,
     model=FunctionModel(plan),
     tools=[read_alert, survey, investigator, apply_remedy, undo_remedy, check_signal, sleep],
     upload=alert_file,

@@ -140,6 +140,7 @@ def by_rules(turn: Turn) -> Reply:
 investigator = Agent(
     "investigator",
     description="Names the cause of an alert from a brief of evidence, or says that it cannot. Started by incidents.",
+    title=lambda brief: "Looking for the cause",
     without_model=FunctionModel(by_rules),
     instructions=INSTRUCTIONS,
     catalog=Catalog(LOOKUPS),

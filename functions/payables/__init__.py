@@ -24,6 +24,7 @@ CHUNK = 100
 
 
 @workflow(
+    title=lambda given: f"Invoices: {given}" if given else "Invoices",
     # An app has the workflows that are named here, so each app with batches can export at any time.
     tools=[
         list_invoices,

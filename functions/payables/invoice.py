@@ -28,6 +28,7 @@ class InvoiceTask(BaseModel):
 
 
 @workflow(
+    title=lambda task: task.file,
     tools=[examine_invoice, recognise_scan, reader, check_reading, add_reading, key_in, match_bill, correct_sums],
     catalog=catalog,
     burst=2,

@@ -59,7 +59,8 @@ class AgentRuntime(Runtime):
         found = self.known_tool(agent.name, tool, tenant)
         kind = "child" if self.child_of(agent, tool) else found.kind if found else "read"
         connectors = found.connectors if found else ()
-        return f.Asked(call=number, tool=tool, args=args, kind=kind, connectors=connectors, **details)
+        title = found.title_of(args) if found else None
+        return f.Asked(call=number, tool=tool, args=args, kind=kind, connectors=connectors, title=title, **details)
 
     def models_of(self, agent: Agent, instead: str | None = None) -> list[Model]:
         """In the order to try them. `instead` is a fork's choice, and may name one of the agent's own."""

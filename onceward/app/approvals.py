@@ -61,6 +61,7 @@ class ApprovalRequest(ApprovalView):
         overdue = row.expires_at is not None and row.expires_at <= now
         view = ApprovalView(
             id=approval_id(row.run_id, row.number),
+            title=asked.shown_title,
             run_id=row.run_id,
             call_id=call_id(row.run_id, asked.call),
             agent=self._run.agent,

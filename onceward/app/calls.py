@@ -169,7 +169,7 @@ class Calls:
     ) -> Run:
         self._check(asked["tool"], asked["args"], tenant, actor)
         call = self._services.runtime.asked(self.tools, tenant, 1, asked["tool"], asked["args"], id="", repeats=repeats)
-        run = new_run(self._ledger, self.tools, asked, tenant, actor=actor, key=key)
+        run = new_run(self._ledger, self.tools, asked, tenant, actor=actor, key=key, title=call.title)
         run = replace(run, facts=[*run.facts, f.CallRequested(calls=(call,), nonce=secrets.token_urlsafe(12))])
         if scope is not None:
             run.row.family = family_of(scope)

@@ -66,6 +66,11 @@ class Run(Generic[Output]):
         self._ledger = services.ledger
 
     @property
+    def title(self) -> str:
+        """One line for people."""
+        return self.snapshot().started.shown_title
+
+    @property
     def status(self) -> Status:
         return self.snapshot().status
 

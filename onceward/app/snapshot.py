@@ -212,7 +212,7 @@ class RunSnapshot:
         rows = {run_id: self._ledger.row(run_id) for run_id in {each[0] for each in found}}
         intents = [(run_id, self._ledger.journal.fact(rows[run_id], seq), state) for run_id, seq, state in found]
         return [
-            Write(call_id(run_id, intent.call), intent.tool, intent.args, _OUTCOMES[state])
+            Write(call_id(run_id, intent.call), intent.tool, intent.args, _OUTCOMES[state], intent.shown_title)
             for run_id, intent, state in intents
         ]
 
@@ -296,6 +296,7 @@ class RunSnapshot:
         row, given = self.row, self.started.input
         return RunSummary(
             id=row.id,
+            title=self.started.shown_title,
             agent=row.agent,
             tenant=row.tenant,
             key=None if row.origin_id else self.started.key,
@@ -344,10 +345,14 @@ class RunSnapshot:
 
     def _open_call(self, call: Call) -> CallView:
         fact, live = self._fact(call.args_seq), self.senders(call)[1]
+        asked = fact.asked(call.number) if hasattr(fact, "asked") else fact
+        # An edit has no title of its own until the gate has seen it.
+        titled = self._fact(call.request.seq) if isinstance(fact, f.ApprovalAnswered) and call.request else asked
         return CallView(
             id=call_id(self.row.id, call.number),
+            title=titled.shown_title,
             tool=call.tool,
-            args=fact.asked(call.number).args if hasattr(fact, "asked") else fact.args,
+            args=asked.args,
             waiting_for=call.hold and REASONS[call.hold],
             reason=(call.held_because or call.why) if call.hold != "approval" else None,
             until=moment(call.until) if call.until else None,

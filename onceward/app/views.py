@@ -4,7 +4,7 @@ Every front renders these. A view's `model_dump()` is its JSON, in `describe()` 
 `exclude` is for Python only, and never leaves the server.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
@@ -46,6 +46,7 @@ class CallView(View):
     """A call that has no result yet, or whose outcome is still unknown."""
 
     id: str
+    title: str
     tool: str
     args: Any
     waiting_for: Reason | None
@@ -117,6 +118,8 @@ class RunSummary(View):
     """A run as lists show it."""
 
     id: str
+    title: str
+    """One line for people: the agent's `title` of the input, or else the start of the input."""
     agent: str
     tenant: str
     key: str | None
@@ -180,6 +183,8 @@ class ApprovalView(View):
     """One question: may this call run with exactly these arguments?"""
 
     id: str
+    title: str
+    """One line for people: the tool's `title` of the arguments, or else its name and first values."""
     run_id: str
     call_id: str
     agent: str
@@ -264,6 +269,7 @@ class Write:
     tool: str
     args: dict[str, Any]
     outcome: Literal["done", "unknown", "undone"]
+    title: str = field(default="", compare=False)
 
 
 class Edit(View):

@@ -11,6 +11,7 @@ from onceward.base.units import Duration, positive_seconds
 from onceward.definitions.approval import Approval
 from onceward.definitions.context import CallHook
 from onceward.definitions.effects import Effect, Keyed, Read, Reconciled, Transactional
+from onceward.definitions.titles import Title, check_title
 from onceward.definitions.tool import AnyTool, Tool
 
 DEFAULT_APPROVAL = Approval("operators")
@@ -28,6 +29,7 @@ class ToolRule:
     _: KW_ONLY
     use_when: str = ""
     """Searched with the description, and shown to the model."""
+    title: Title | None = None
     effect: Effect | None = None
     approval: Approval | Sequence[Approval] | None = None
     """`[]` lifts the default approval."""
@@ -48,6 +50,7 @@ class ToolRule:
             raise ConfigurationError(f"ToolRule takes a name or a pattern such as 'erp.*', not {self.pattern!r}.")
         who = f"The rule for {self.pattern!r}"
         check_scopes(self.scopes)
+        check_title(who, self.title, "args")
         if self.timeout is not None:
             positive_seconds(self.timeout, f"The timeout of the rule for {self.pattern!r}")
         check_count(f"The retries of the rule for {self.pattern!r}", self.retries, least=0)
@@ -103,6 +106,7 @@ def governed(tool: AnyTool, rule: ToolRule) -> AnyTool:
         tool.effect = _unless_read(tool.effect)
     tool.approvals = (*tool.approvals, *approvals_of(rule))
     tool.scopes |= check_scopes(rule.scopes)
+    tool.title = rule.title or tool.title
     tool.identity = rule.identity or tool.identity
     tool.repeatable = not tool.identity and (tool.repeatable if rule.repeatable is None else rule.repeatable)
     tool.undo = (tool.undo or rule.undo) if tool.writes else None

@@ -21,8 +21,10 @@ from onceward.base.names import (
     check_tenant,
 )
 from onceward.base.schemas import Shape
+from onceward.base.serialization import round_trip
 from onceward.base.units import Duration, positive_seconds, seconds
 from onceward.definitions.messages import Model, Reply, Turn
+from onceward.definitions.titles import Title, check_title, make_title
 from onceward.definitions.tool import AnyTool, Tool
 from onceward.definitions.toolbox import Toolbox
 from onceward.definitions.webhooks import Handler, Webhook
@@ -106,6 +108,7 @@ class Agent(Generic[Output]):
         catalog: Further tools, which the model finds by search.
         scopes: What it is granted, for tools that ask for scopes.
         description: What a parent's model reads when this agent is one of its tools.
+        title: `fn(input)` gives the line by which people know a run.
         input: A type that pydantic can validate. Default: any JSON value.
         output: Likewise, for the final reply.
         conclude: `fn(turn, reply)` makes the output from the final reply, so that code can add what must be exact.
@@ -138,6 +141,7 @@ class Agent(Generic[Output]):
         catalog: Toolbox | None = None,
         scopes: Sequence[str] = (),
         description: str = "",
+        title: Title | None = None,
         input: Any = None,
         output: TypeForm[Output] = None,  # type: ignore[assignment]  # noqa: RUF013
         conclude: Callable[[Turn, Reply], Any] | None = None,
@@ -163,6 +167,7 @@ class Agent(Generic[Output]):
         self.without_model = without_model
         self.instructions = instructions
         self.description = description
+        self.title = title
         self.input = Shape(input, f"The input of agent {name!r}")
         self.output = Shape(output, f"The output of agent {name!r}")
         self.conclude = conclude
@@ -199,6 +204,9 @@ class Agent(Generic[Output]):
         """By its name, or a former one."""
         return self.tools.get(name) or next((each for each in self.tools.values() if name in each.names), None)
 
+    def title_of(self, input: Any) -> str | None:
+        return make_title(self.name, self.title, lambda given: self.input.load(round_trip(given)), input)
+
     def undos(self) -> list[AnyTool | str]:
         """The tools that undo its own and its catalog's."""
         return [*(x.undo for x in self.tools.values() if x.undo), *(self.catalog.undos() if self.catalog else ())]
@@ -227,6 +235,7 @@ class Agent(Generic[Output]):
             raise ConfigurationError(f"{who} needs without_model=FunctionModel(plan), and then no model= beside it.")
         if not isinstance(self.instructions, str) or not isinstance(self.description, str):
             raise ConfigurationError(f"{who} needs its instructions and description as text.")
+        check_title(who, self.title, "input")
         if self.conclude is not None and not callable(self.conclude):
             raise ConfigurationError(f"{who} needs conclude= to be a function of (turn, reply).")
         if self.upload is not None and not callable(self.upload):

@@ -27,6 +27,7 @@ from onceward.definitions.approval import Approval
 from onceward.definitions.arguments import Place, arguments_read, differences, raw, without
 from onceward.definitions.context import TRANSACT, CallHook, Context
 from onceward.definitions.effects import Effect, Read, Reconciled, ToolError, Transactional
+from onceward.definitions.titles import Title, check_title, make_title
 
 ValuePath = tuple[str | int, ...]
 
@@ -245,6 +246,7 @@ class Tool(Generic[P, R]):
     """Set by a tool whose schema can change without a deploy. An approval holds for one revision."""
     undo: "AnyTool | str | None" = None
     """Only a catalog's rule gives a name."""
+    title: Title | None = None
     _awaits: Literal["instance", "class"] | None = None
     """What a tool that is declared on a method has yet to be bound to."""
 
@@ -255,6 +257,7 @@ class Tool(Generic[P, R]):
         name: str | None = None,
         aliases: Sequence[str] = (),
         description: str | None = None,
+        title: Title | None = None,
         effect: Effect | None = None,
         approval: Approval | Sequence[Approval] | None = None,
         identity: CallHook | None = None,
@@ -271,6 +274,7 @@ class Tool(Generic[P, R]):
             function = function.__func__
         self.name = check_name("a tool", name or name_of(function))
         self.function = function
+        self.title = title
         self.effect = effect
         self.approvals = tuple(approval) if isinstance(approval, list | tuple) else (approval,) if approval else ()
         self.identity = identity
@@ -315,6 +319,9 @@ class Tool(Generic[P, R]):
         except InvalidInputError as error:
             raise InvalidInputError(f"The arguments for {self.name!r} cannot be recorded: {error}.") from None
         return stored
+
+    def title_of(self, arguments: Any) -> str | None:
+        return make_title(self.name, self.title, lambda given: self.validate(round_trip(given)), arguments)
 
     def significant(self, args: Any) -> dict[str, Any]:
         """Without plain defaults, so that a call is still the same once the tool has gained a parameter."""
@@ -470,6 +477,7 @@ class Tool(Generic[P, R]):
             raise ConfigurationError(f"{who} needs approval=Approval('role'), or a list of them.")
         if self.identity is not None and not callable(self.identity):
             raise ConfigurationError(f"{who} needs identity= to be a function of (ctx, args).")
+        check_title(who, self.title, "args")
         if self.undo is not None:
             self.check_undo(self.undo)
         look_up = self.effect.fn if isinstance(self.effect, Reconciled) else None
@@ -512,6 +520,7 @@ class _Options(TypedDict, total=False):
     name: str
     aliases: Sequence[str]
     description: str
+    title: Title | None
     effect: Effect | None
     approval: Approval | Sequence[Approval] | None
     identity: CallHook | None
@@ -531,6 +540,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[_Optio
     """Make a function a tool. Its signature is the schema and its docstring the description.
 
     Args:
+        title: `fn(args)` gives the line by which people know a call, such as "Refund 40.00 EUR to Mira".
         effect: `Read()`, `Keyed()`, `Reconciled(fn)` or `Transactional(engine)`. With none, a person settles an
             unknown outcome.
         approval: A rule, or several; every rule whose `when` holds must be met.
@@ -564,6 +574,7 @@ def _without_tool(function: Any) -> tuple[Callable[..., Any], _Options]:
         "name": function.name,
         "aliases": function.names[1:],
         "description": function.description,
+        "title": function.title,
         "effect": function.effect,
         "approval": function.approvals,
         "identity": function.identity,

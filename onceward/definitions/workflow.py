@@ -17,6 +17,7 @@ from onceward.definitions.context import Context
 from onceward.definitions.files import check_path
 from onceward.definitions.messages import Message, Result
 from onceward.definitions.pending import ask_person, wait_for_signal, wait_for_time
+from onceward.definitions.titles import Title
 from onceward.definitions.tool import AnyTool, Tool, doc_of, name_of
 from onceward.definitions.toolbox import Toolbox
 from onceward.definitions.webhooks import Handler, Webhook
@@ -177,6 +178,7 @@ def _value_of(result: Result) -> Any:
 
 
 class _Options(TypedDict, total=False):
+    title: Title | None
     tools: Sequence[AnyTool | Agent | str]
     catalog: Toolbox | None
     scopes: Sequence[str]

@@ -55,6 +55,7 @@ def gate(
                 request=0,  # Numbered by `numbered`, as several gates can run at once.
                 tool=bound.tool.name,
                 args=bound.stored,
+                title=bound.tool.title_of(bound.stored),
                 revision=bound.tool.revision,
                 preview=preview,
                 rule=recorded(rule),

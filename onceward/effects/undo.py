@@ -89,7 +89,14 @@ def plan_undo(hop: Hop, request: Call) -> list[f.Fact]:
     )
     args, connectors = _arguments(hop, write), write.undo.connectors
     asked = f.Asked(
-        call=number, id="", tool=write.undo.name, args=args, kind="write", connectors=connectors, undoes=undoes
+        call=number,
+        id="",
+        tool=write.undo.name,
+        args=args,
+        kind="write",
+        connectors=connectors,
+        undoes=undoes,
+        title=write.undo.title_of(args),
     )
     return [f.CallRequested(calls=(asked,), nonce=secrets.token_urlsafe(12))]
 

@@ -108,6 +108,7 @@ def _check(hop: Hop, bound: Bound, earlier: f.IntentRecorded | None) -> f.Intent
         call=bound.call.number,
         tool=bound.tool.name,
         args=bound.stored,
+        title=bound.tool.title_of(bound.stored),
         key=key,
         effect=effect,
         window=window,

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from onceward.definitions.agent import Stop as Stop
 from onceward.definitions.messages import ResultStatus, Usage
+from onceward.definitions.titles import default_call_title, default_run_title
 
 Ending = Literal["completed", "failed", "cancelled", "timed_out"]
 CallKind = Literal["read", "ordered", "write", "child", "undo"]
@@ -144,6 +145,15 @@ class RunStarted(Fact, kind="run.started"):
     attached: tuple[Attached, ...] = ()
     """Those files of its workspace that a child is to be shown. Any other run is shown all that it starts with."""
     undo_on: tuple[Stop, ...] = ()
+    title: str | None = None
+    """As its definition gave it. `shown_title` has the default too."""
+
+    @property
+    def shown_title(self) -> str:
+        given = self.input.preview if self.input.blob else self.input.value
+        if self.driver == "call" and isinstance(given, dict):
+            return self.title or default_call_title(given["tool"], given["args"])
+        return self.title or default_run_title(self.agent, given)
 
 
 class RunForked(Fact, kind="run.forked"):
@@ -291,6 +301,12 @@ class Asked(Part):
     files: tuple[str, ...] = ()
     """The paths that a workflow has its child shown."""
     undoes: Undone | None = None
+    title: str | None = None
+    """As its definition gave it. `shown_title` has the default too."""
+
+    @property
+    def shown_title(self) -> str:
+        return self.title or default_call_title(self.tool, self.args)
 
 
 class ModelReplied(Fact, kind="model.replied"):
@@ -394,6 +410,11 @@ class ApprovalRequested(Fact, kind="approval.requested"):
     repeats: str | None = None
     """The id of the call that has already made this very write. To approve is to have it made again."""
     undoes: Undone | None = None
+    title: str | None = None
+
+    @property
+    def shown_title(self) -> str:
+        return self.title or default_call_title(self.tool, self.args)
 
 
 class ApprovalAnswered(Fact, kind="approval.answered"):
@@ -455,6 +476,11 @@ class IntentRecorded(Fact, kind="call.intent"):
     forgotten: Literal["same_key", "any_key"] | None = None
     """Nothing was sent now. It stands for a send that a restored ledger may have forgotten, and under which key."""
     undoes: Undone | None = None
+    title: str | None = None
+
+    @property
+    def shown_title(self) -> str:
+        return self.title or default_call_title(self.tool, self.args)
 
 
 class AttemptFailed(Fact, kind="call.attempt_failed"):

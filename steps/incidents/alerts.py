@@ -21,6 +21,17 @@ def alert_file(given: str) -> dict[str, Path]:
     return {path.name: path}
 
 
+def alert_title(given: Any) -> str | None:
+    """None for a problem in words or a file's name, which are their own titles."""
+    if isinstance(given, str):
+        if not given.lstrip().startswith("{"):
+            return None
+        given = _parse(given, "The input")
+    if isinstance(given, dict) and {"title", "problem"} <= given.keys():  # As a webhook starts a run.
+        return str(given["title"])
+    return "; ".join(dict.fromkeys(each.title for each in parse_notifications(given)))
+
+
 @tool(effect=Read())
 def read_alert(ctx: Context, given: Any) -> list[AlertNotification]:
     """Read a webhook's payload, the name of an uploaded .json file that holds one, or a problem described in words."""

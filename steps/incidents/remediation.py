@@ -67,13 +67,17 @@ def _change(ctx: Context, name: str, arguments: RemedyArguments, *, undo: bool) 
     return Applied(code=outcome.code, said=outcome.said, wait=action.wait, can_undo=action.undo is not None)
 
 
+def _title(args: Any) -> str:
+    return " ".join([args.action, *(f"{name}={value}" for name, value in args.arguments.items())])
+
+
 def _approval(preview: Any) -> Approval:
     # The one on call may well have started the run. An old remedy is a surprise, so it does not wait for days.
     return Approval(ON_CALL, allow_self=True, preview=preview, remind_after="15m", expires="4h")
 
 
 # Neither has an effect class: a command honours no key, so after a crash a person says whether it ran.
-@tool(approval=_approval(_preview_remedy))
+@tool(title=_title, approval=_approval(_preview_remedy))
 def apply_remedy(
     ctx: Context,
     action: Annotated[str, _FIXED],
@@ -89,7 +93,7 @@ def apply_remedy(
     return _change(ctx, action, arguments, undo=False)
 
 
-@tool(approval=_approval(_preview_undo))
+@tool(title=lambda args: f"Undo {_title(args)}", approval=_approval(_preview_undo))
 def undo_remedy(
     ctx: Context,
     action: Annotated[str, _FIXED],

@@ -13,7 +13,7 @@ from steps.payables.erp_state import find_posted, look_up
 from steps.payables.invoice import Invoice, InvoiceFile, PartialFile, Proposal
 from steps.payables.matching import match
 from steps.payables.money import money
-from steps.payables.posting import approvals
+from steps.payables.posting import approvals, title_of
 from steps.payables.reading import load
 
 _LONGEST_PAGE = 60_000
@@ -77,7 +77,11 @@ def _what_is_open(ctx: Context, args: Any) -> dict[str, str]:
     }
 
 
-@tool(effect=Read(), approval=approvals(when=lambda ctx, args: True, preview=_what_is_open))
+@tool(
+    effect=Read(),
+    title=lambda args: f"Key in {args.bill.file}",
+    approval=approvals(when=lambda ctx, args: True, preview=_what_is_open),
+)
 def key_in(ctx: Context, bill: PartialFile) -> Extraction:
     """Have a person fill in what could not be read. The values are checked by arithmetic."""
     from steps.payables.formats import check_proposal
@@ -101,6 +105,7 @@ def _what_is_wrong(ctx: Context, args: Any) -> dict[str, str]:
 
 @tool(
     effect=Read(),
+    title=lambda args: f"Correct the sums: {title_of(args.bill)}",
     approval=approvals(when=lambda ctx, args: bool(faults_of_edit(ctx, args.bill)), preview=_what_is_wrong),
 )
 def correct_sums(ctx: Context, bill: Bill) -> Extraction:

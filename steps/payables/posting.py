@@ -106,6 +106,10 @@ def _bill(args: _Arguments) -> Bill:
         raise ToolError(f"The bill's {'.'.join(map(str, first['loc']))} is not valid: {first['msg']}.") from None
 
 
+def title_of(bill: Bill) -> str:
+    return f"{bill.seller}, {bill.number}, {money(bill.payable, bill.currency)}"
+
+
 def _identity(ctx: Context, args: _Arguments) -> str:
     """The document, and all that it is matched by. An edit of these can raise a hold, which must then be seen."""
     return _bill(args).model_dump_json(exclude={"file", "issue_date", "due_date", "total", "payable"})
@@ -160,6 +164,7 @@ RULES = (
         POST_BILL,
         hidden=False,
         effect=Keyed(ttl="3650d"),  # The ERP keeps a key as long as its bill.
+        title=lambda args: title_of(Bill.model_validate(args.bill)),
         identity=_identity,
         approval=approvals(when=lambda ctx, args: _is_held(ctx, _bill(args)), preview=_preview),
         retries=10,  # Of the bills that are posted on one order at the same moment, all but one are checked again.
