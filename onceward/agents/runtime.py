@@ -11,7 +11,7 @@ from onceward.definitions.agent import Agent
 from onceward.definitions.approval import Roles
 from onceward.definitions.messages import Model, Usage
 from onceward.definitions.tool import AnyTool
-from onceward.definitions.toolbox import OpenToolbox
+from onceward.definitions.toolbox import CALL_TOOL, OpenToolbox
 from onceward.ledger.store import Ledger
 from onceward.models import resolve
 from onceward.models.prices import Price
@@ -95,6 +95,6 @@ class _AgentTools:
         return self.agent.tool(name) or (self.runtime.read_result if name == "read_result" else None)
 
     def explain_missing(self, name: str) -> str:
-        if self.catalog and self.agent.driver != "workflow":
+        if self.catalog and self.agent.driver != "workflow" and self.agent.tool(CALL_TOOL):
             return f"There is no tool {name!r}. Find the right name with search_tools."
         return f"There is no tool {name!r}. {choices(name, [*self.agent.tools, *self.agent.children])}"

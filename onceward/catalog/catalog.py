@@ -85,7 +85,10 @@ class Catalog(Toolbox):
     def offered(self, scopes: Collection[str]) -> list[AnyTool]:
         if self._described:
             raise ConfigurationError("A catalog from a JSONL file has nothing to call. Give the agent Catalog([...]).")
-        return _meta_tools([each.name for each in self.servers], scopes)
+        servers = [each.name for each in self.servers if not self._hides_all_of(each)]
+        if not servers and all(combined(self.rules, each.name).hidden for each in self.tools):
+            return []  # A model takes a search that finds nothing to mean that the task cannot be done.
+        return _meta_tools(servers, scopes)
 
     def approvals(self) -> Iterator[tuple[str, Approval]]:
         for tool in self.tools:
@@ -100,15 +103,21 @@ class Catalog(Toolbox):
     def undos(self) -> list[AnyTool | str]:
         return [*(x.undo for x in self.tools if x.undo), *(x.undo for x in self.rules if x.undo)]
 
+    def _rules_for(self, server: MCPServer) -> list[ToolRule]:
+        """Those that may match a tool of this server, whatever it lists."""
+        elsewhere = tuple(f"{each.name}." for each in self.servers if each is not server)
+        return [each for each in self.rules if not each.pattern.startswith(elsewhere)]
+
+    def _hides_all_of(self, server: MCPServer) -> bool:
+        """The last rule wins, so a later one may bring a tool back."""
+        deciding = [x for x in self._rules_for(server) if x.hidden is False or (x.hidden and _matches_all(x, server))]
+        return bool(deciding and deciding[-1].hidden)
+
     def _covered_by_rules(self, server: MCPServer) -> bool:
         """No tool that the server could ever list would fall to the default approval."""
-        catch_alls = [x for x in self.rules if x.pattern.endswith("*") and fnmatchcase(f"{server.name}.", x.pattern)]
-        elsewhere = tuple(f"{each.name}." for each in self.servers if each is not server)
-        writes = any(
-            (x.identity or not isinstance(x.effect, Read | None)) and x.approval is None
-            for x in self.rules
-            if not x.pattern.startswith(elsewhere)
-        )
+        rules = self._rules_for(server)
+        catch_alls = [each for each in rules if _matches_all(each, server)]
+        writes = any((x.identity or not isinstance(x.effect, Read | None)) and x.approval is None for x in rules)
         return any(x.approval is not None or (isinstance(x.effect, Read) and not writes) for x in catch_alls)
 
     @cached_property
@@ -158,6 +167,10 @@ class Catalog(Toolbox):
         for tool in ruled.values():
             if undo := ruled.get(tool.undo) if isinstance(tool.undo, str) else tool.undo:
                 tool.check_undo(undo)
+
+
+def _matches_all(rule: ToolRule, server: MCPServer) -> bool:
+    return rule.pattern.endswith("*") and fnmatchcase(f"{server.name}.", rule.pattern)
 
 
 def _meta_tools(servers: Sequence[str], scopes: Collection[str]) -> list[AnyTool]:

@@ -27,7 +27,7 @@ class Toolbox(ABC):
 
     @abstractmethod
     def offered(self, scopes: Collection[str]) -> list[AnyTool]:
-        """`search_tools`, and a `call_tool` that is only ever run to explain a malformed call."""
+        """`search_tools`, and a `call_tool` that is only ever run to explain a malformed call. Or neither."""
 
     @abstractmethod
     def approvals(self) -> Iterable[tuple[str, Approval]]:

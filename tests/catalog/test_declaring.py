@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from onceward import Agent, Approval, ConfigurationError, Keyed, Onceward, Read
+from onceward import Agent, Approval, ConfigurationError, Keyed, Onceward, Read, tool
 from onceward.catalog import Catalog, MCPServer, ToolRule, load_servers
 from tests.catalog.buyer import Buyer, catalog_of, use
 
@@ -122,3 +122,24 @@ def test_a_file_without_a_tool_is_refused(tmp_path):
     (tmp_path / "tools.jsonl").write_text("\n")
     with pytest.raises(ConfigurationError, match="describes no tool"):
         Catalog.from_jsonl("tools.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("hidden", "searched"),
+    [
+        ({"*": True}, False),
+        ({"files.*": True, "today": True}, False),
+        ({"files.read": False, "*": True}, False),
+        ({"*": True, "files.read": False}, True),
+        ({"files.read_*": True, "today": True}, True),
+        ({"files.*": True}, True),
+    ],
+)
+def test_search_is_offered_only_where_it_could_find_a_tool(hidden, searched):
+    @tool(effect=Read())
+    def today() -> str:
+        """The date."""
+        return "Monday"
+
+    catalog = Catalog([FILES, today], rules=[ToolRule(pattern, hidden=each) for pattern, each in hidden.items()])
+    assert list(Agent("clerk", catalog=catalog).tools) == (["search_tools", "call_tool"] if searched else [])
