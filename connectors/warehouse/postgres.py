@@ -11,7 +11,7 @@ import psycopg
 from psycopg.types.string import TextLoader
 
 from connectors.warehouse.database import Rows, capped
-from connectors.warehouse.errors import TimeLimitError, WarehouseError
+from connectors.warehouse.errors import RefusedQueryError, TimeLimitError, WarehouseError
 from connectors.warehouse.settings import QueryLimits
 from connectors.warehouse.tables import Column, ForeignKey, Table, full_name
 
@@ -103,7 +103,7 @@ class Postgres:
                 raise TimeLimitError(seconds) from None
             except psycopg.Error as error:
                 said = f"{error.diag.message_primary or error}. {error.diag.message_hint or ''}"
-                raise WarehouseError(f"Postgres refused the query: {said}".strip()) from None
+                raise RefusedQueryError(f"Postgres refused the query: {said}".strip()) from None
 
     def _connect(self) -> psycopg.Connection[Any]:
         try:

@@ -13,7 +13,7 @@ from mcp.server import Server
 from pydantic import BaseModel, Field, ValidationError
 
 from connectors.warehouse import settings
-from connectors.warehouse.errors import WarehouseError
+from connectors.warehouse.errors import RefusedQueryError, WarehouseError
 from connectors.warehouse.statements import check, quoted
 from connectors.warehouse.tables import Table, named
 from connectors.warehouse.warehouse import Warehouse, open_warehouse
@@ -137,11 +137,17 @@ class RunSql(WarehouseOperation):
     def run(self, warehouse: Warehouse) -> JsonObject:
         database, limits = warehouse.database, settings.limits()
         checked = asdict(check(self.sql, database.dialect, warehouse.tables))
-        if self.dry_run:
-            plan = database.read(f"{database.explain} {self.sql}", replace(limits, rows=200))
-            return checked | {"plan": [row[-1] for row in plan.rows]}
-        start = time.monotonic()
-        read = database.read(self.sql, limits)
+        try:
+            if self.dry_run:
+                plan = database.read(f"{database.explain} {self.sql}", replace(limits, rows=200))
+                return checked | {"plan": [row[-1] for row in plan.rows]}
+            start = time.monotonic()
+            read = database.read(self.sql, limits)
+        except RefusedQueryError as error:
+            used = [_summarize_table(each) for each in warehouse.tables if each.full_name in checked["tables"]]
+            columns = "".join(f" {each['name']} has {each['columns']}." for each in used)
+            remedy = f"Correct it, with only {database.dialect}'s syntax and functions, and run it again."
+            raise WarehouseError(f"{error}{columns} {remedy}") from None
         return checked | vars(read) | {"milliseconds": round(1000 * (time.monotonic() - start))}
 
 

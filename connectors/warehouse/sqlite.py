@@ -10,7 +10,7 @@ from itertools import groupby
 from pathlib import Path
 
 from connectors.warehouse.database import Rows, capped
-from connectors.warehouse.errors import TimeLimitError, WarehouseError
+from connectors.warehouse.errors import RefusedQueryError, TimeLimitError, WarehouseError
 from connectors.warehouse.settings import QueryLimits
 from connectors.warehouse.tables import Column, ForeignKey, Table
 
@@ -50,7 +50,7 @@ class Sqlite:
             except sqlite3.Error as error:
                 if time.monotonic() > deadline:
                     raise TimeLimitError(limits.seconds) from None
-                raise WarehouseError(f"SQLite refused the query: {str(error).rstrip('.')}.") from None
+                raise RefusedQueryError(f"SQLite refused the query: {str(error).rstrip('.')}.") from None
 
     @contextmanager
     def _opened(self, timeout: float) -> Iterator[sqlite3.Connection]:

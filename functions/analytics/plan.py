@@ -21,7 +21,8 @@ def show_tables(turn: Turn) -> Reply:
         raise ToolError(searched.error)
     found = searched.value
     parts = [_heading(found), *map(_table, found["tables"]), *map(_definition, found["definitions"][:1])]
-    return reply("\n\n".join([*parts, *found["notes"], _WITH_A_MODEL]))
+    text = "\n\n".join([*parts, *found["notes"], _WITH_A_MODEL])
+    return reply(text, output=text)  # An output tells it from a language model's answer, which needs a query.
 
 
 def _question(turn: Turn) -> str:

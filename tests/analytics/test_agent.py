@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -83,12 +84,56 @@ def test_the_whole_result_is_saved_and_the_model_gets_a_preview(laptop, sqlite_s
 
     run = laptop.start(analytics, "Everything").wait()
 
-    seen, rows = json.loads(model.requests[-1].results[0].text), json.loads(saved(run, ".json"))["data"]
+    seen, rows = json.loads(model.requests[1].results[0].text), json.loads(saved(run, ".json"))["data"]
     assert (len(seen["preview"]), seen["preview_is_whole"], len(rows)) == (20, False, 80)
     assert ["=1+1", "NA", -1] in rows
     assert "'=1+1,NA,-1" in saved(run, ".csv").decode().splitlines()
     assert saved(run, ".sql").decode() == f"-- ../All of it\n{sql}\n"
     assert "Warning: Cut at the limit on rows" in run.output
+
+
+@pytest.mark.parametrize(
+    ("earlier", "advice"),
+    [
+        ([], "call search_tables now"),
+        ([Say(calls=call("run_sql", sql="SELECT 1 FROM sales", purpose=""))], "call search_tables now"),
+        ([Say(calls=call("search_tables", query="orders"))], "call run_sql with your query now"),
+    ],
+)
+def test_an_answer_that_rests_on_no_query_is_sent_back(laptop, sqlite_shop, model, earlier, advice):
+    query = Say(calls=call("run_sql", sql="SELECT sum(total) FROM orders", purpose="Sales"))
+    model.respond = in_order(*earlier, Say("SELECT sum(total) FROM orders gives 900."), query, Say("Sales were 35.5."))
+
+    run = laptop.start(analytics, "What were our sales?").wait()
+
+    assert advice in model.requests[-2].text
+    assert run.output.startswith("Sales were 35.5.\n\nQuery 1: Sales")
+
+
+def test_a_model_that_stands_by_an_answer_without_data_is_believed(laptop, model):
+    model.respond = in_order(Say("I answer questions."), Say("I answer questions about your data."))
+
+    assert laptop.start(analytics, "What can you do?").wait().output == "I answer questions about your data."
+
+
+def test_a_model_is_not_pointed_to_a_search_for_tools_that_can_find_none(laptop, sqlite_shop, model):
+    model.respond = in_order(Say(calls=call("run_query", sql="SELECT 1")))
+
+    laptop.start(analytics, "Orders").wait()
+
+    assert not {"search_tools", "call_tool"} & set(model.requests[0].tools)
+    assert "run_sql" in model.requests[1].results[0].text
+
+
+def test_a_refused_query_comes_back_with_its_tables_columns_and_the_dialect(laptop, sqlite_shop, model):
+    sql = "SELECT sum(amount) FROM orders"
+    model.respond = in_order(Say(calls=[call("check_sql", sql=sql), call("run_sql", sql=sql, purpose="")]))
+
+    laptop.start(analytics, "Sales").wait()
+
+    checked, ran = (each.text for each in model.requests[1].results)
+    assert checked == ran
+    assert re.search(r"no such column: amount\. orders has id, .*total.* only sqlite's syntax", ran)
 
 
 def test_a_model_cannot_ask_as_someone_else(laptop, sqlite_shop, model):
@@ -99,8 +144,8 @@ def test_a_model_cannot_ask_as_someone_else(laptop, sqlite_shop, model):
 
     laptop.start(analytics, "Orders", actor="bo").wait()
 
-    assert [each.error for each in model.requests[-1].results] == [True] * 3
-    assert "'default/bo' has no login" in model.requests[-1].results[2].text
+    assert [each.error for each in model.requests[1].results] == [True] * 3
+    assert "'default/bo' has no login" in model.requests[1].results[2].text
 
 
 def chart_it(laptop, model, question, sql):
