@@ -3,11 +3,11 @@
 import argparse
 import json
 import os
-import tempfile
 from collections.abc import Iterator
-from contextlib import chdir
 from pathlib import Path
 from typing import Any
+
+from scoring import trial
 
 from connectors.warehouse import settings
 from connectors.warehouse.dbt import read_dbt
@@ -40,7 +40,7 @@ def score(arguments: argparse.Namespace) -> None:
         if dbt:
             _score_dbt(read_dbt(folder / "dbt"), dbt, embedder, kind)
     if chinook and os.environ.get("ONCEWARD_MODEL", "").strip():
-        _score_answers(folder / "chinook" / "chinook.sqlite", chinook, arguments.embedder)
+        _score_answers(folder / "chinook" / "chinook.sqlite", chinook, arguments)
     elif chinook:
         print("Chinook: not scored. Set ONCEWARD_MODEL to score a model's answers.")
 
@@ -79,21 +79,19 @@ def _score_dbt(tables: list[Table], cases: list[Case], embedder: str | None, kin
     print(f"dbt, {kind}, {len(tables)} tables: a right model in the top 5 for {right} of {len(cases)}")
 
 
-def _score_answers(database: Path, cases: list[Case], embedder: str | None) -> None:
-    # Away from `.env`, and from the ledger, engine and warehouse that the settings may name.
-    for name in [each for each in os.environ if each.startswith(("ONCEWARD_ANALYTICS_", "INNGEST_"))]:
-        del os.environ[name]
-    with tempfile.TemporaryDirectory() as home, chdir(home):
-        os.environ.update(ONCEWARD_HOME=home, ONCEWARD_DATABASE_URL="", ONCEWARD_BLOBS="", ONCEWARD_PRODUCTION="")
-        os.environ.update({settings.DATABASE: str(database), settings.EMBEDDER: embedder or ""})
+def _score_answers(database: Path, cases: list[Case], arguments: argparse.Namespace) -> None:
+    numbered = trial.chosen(list(enumerate(cases, 1)), arguments)
+    analytics.max_turns = arguments.turns
+    with trial.home(arguments.keep, "ONCEWARD_ANALYTICS_"):
+        os.environ.update({settings.DATABASE: str(database), settings.EMBEDDER: arguments.embedder or ""})
         with Onceward([analytics]) as app:
-            right = sum(_is_answered(app, case) for case in cases)
-    print(f"Chinook, {os.environ['ONCEWARD_MODEL']}: {right} of {len(cases)} right")
+            right = sum(_is_answered(app, number, case, arguments.minutes) for number, case in numbered)
+    print(f"Chinook, {os.environ['ONCEWARD_MODEL']}: {right} of {len(numbered)} right")
 
 
-def _is_answered(app: Onceward, case: Case) -> bool:
+def _is_answered(app: Onceward, number: int, case: Case, minutes: float) -> bool:
     """Each expected value must be in the model's own words, and each expected row in one query's result."""
-    run = app.start(analytics, case["question"]).wait()
+    run = app.start(analytics, case["question"], deadline=60 * minutes).wait()
     for _ in range(_MOST_QUESTIONS):
         if "input" in run.waiting_for:
             run.steer(_NO_HELP)
@@ -107,6 +105,7 @@ def _is_answered(app: Onceward, case: Case) -> bool:
         verdict = "the answer leaves out an expected value"
     else:
         verdict = "right"
+    trial.write_transcript(f"chinook-{number}", run)
     cost = "" if run.usage.dollars is None else f", ${run.usage.dollars:.3f}"
     print(f"  {case['question']} {verdict} ({run.usage.turns} turns, {run.usage.tokens:,} tokens{cost})")
     return verdict == "right"

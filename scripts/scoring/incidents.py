@@ -4,11 +4,13 @@ import argparse
 import json
 import os
 import re
-import tempfile
 from pathlib import Path
 from typing import Any
 
+from scoring import trial
+
 from functions.incidents import incidents, responders
+from functions.incidents.investigator import investigator
 from onceward import Agent, Onceward
 from steps.incidents.evidence import tokens_in
 from steps.incidents.survey import TOKENS
@@ -36,15 +38,14 @@ def score(arguments: argparse.Namespace) -> None:
     folder = arguments.folder.absolute()
     if not (labels := folder / "cases" / "expected.json").is_file():
         raise SystemExit(f"There is no {labels}.")
-    cases, model = json.loads(labels.read_text()), os.environ.get("ONCEWARD_MODEL", "").strip()
-    for name in [each for each in os.environ if each.startswith(("INNGEST_", "ONCEWARD_INCIDENTS_"))]:
-        del os.environ[name]
-    with tempfile.TemporaryDirectory() as home:
-        os.environ.update(ONCEWARD_HOME=home, ONCEWARD_DATABASE_URL="", ONCEWARD_BLOBS="", ONCEWARD_PRODUCTION="")
-        os.environ["ONCEWARD_INCIDENTS_SETUP"] = str(_mix(folder, Path(home)))
+    cases = trial.chosen(list(json.loads(labels.read_text()).items()), arguments)
+    model = os.environ.get("ONCEWARD_MODEL", "").strip()
+    investigator.max_turns, investigator.deadline = arguments.turns, 60 * arguments.minutes
+    with trial.home(arguments.keep, "ONCEWARD_INCIDENTS_") as home:
+        os.environ["ONCEWARD_INCIDENTS_SETUP"] = str(_mix(folder, home))
         judges = [Agent("judge", instructions=JUDGE, output=list[bool])] if model else []
         with Onceward([incidents, *judges], roles=responders) as app:
-            rows = [_score_case(app, folder / "cases" / name, case, bool(model)) for name, case in cases.items()]
+            rows = [_score_case(app, folder / "cases" / name, case, bool(model)) for name, case in cases]
     shown = [held for held, _ in rows if held is not None]
     print(f"The evidence holds the cause, within {TOKENS:,} tokens: {sum(shown)} of {len(shown)}")
     if model:
@@ -55,7 +56,7 @@ def score(arguments: argparse.Namespace) -> None:
 
 def _mix(folder: Path, home: Path) -> Path:
     """Every case's command output in one folder, under names that give nothing away. Earlier findings are left out."""
-    (home / "output").mkdir()
+    (home / "output").mkdir(exist_ok=True)
     for number, path in enumerate(sorted(folder.glob("cases/*/kubectl*.txt"))):
         header, _, rest = path.read_text().partition("\n")
         call = json.loads(header)
@@ -91,6 +92,7 @@ def _score_case(app: Onceward, folder: Path, case: dict[str, Any], judged: bool)
     if not judged:
         return held, False
     run = app.start(incidents, payload).wait()
+    trial.write_transcript(folder.name, run, *run.children())
     statements = case["must_mention"]
     if run.status != "completed":
         print(

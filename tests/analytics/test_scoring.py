@@ -5,6 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
+from functions.analytics import analytics
 from onceward.models import call
 from tests.support.providers import Say, StandIn, in_order
 
@@ -22,7 +23,7 @@ def test_the_script_scores_search_and_tells_right_answers_from_wrong(tmp_path, s
     files = {
         "spider/tables.json": [SPIDER],
         "questions/spider_questions.json": [{"question": "Animals?"} | gold, {"question": "Weather?"} | gold],
-        "questions/chinook_questions.json": [{"question": f"{each}?", "rows": [[35.5]]} for each in "ABC"],
+        "questions/chinook_questions.json": [{"question": f"{each}?", "rows": [[35.5]]} for each in "ZABCDE"],
     }
     for folder in ("spider", "questions", "chinook"):
         (tmp_path / folder).mkdir()
@@ -31,14 +32,19 @@ def test_the_script_scores_search_and_tells_right_answers_from_wrong(tmp_path, s
     shutil.move(sqlite_shop.url, tmp_path / "chinook" / "chinook.sqlite")
     query = Say(calls=call("run_sql", sql="SELECT sum(total) FROM orders", purpose="Sales"))
     asks = Say(calls=call("ask_person", question="Gross?"))
-    monkeypatch.setattr(sys, "argv", [str(SCRIPT), "analytics", "."])
+    options = ["--skip=1", "--limit=4", "--turns=3", "--keep=kept"]
+    monkeypatch.setattr(sys, "argv", [str(SCRIPT), "analytics", ".", *options])
+    monkeypatch.setattr(analytics, "max_turns", analytics.max_turns)  # The script sets it.
     monkeypatch.syspath_prepend(SCRIPT.parent)
+    replies = in_order(asks, query, Say("$35.50"), query, Say("About 35."), Say("35.5"), Say("35.5"), *[query] * 4)
 
-    with StandIn("anthropic", in_order(asks, query, Say("$35.50"), query, Say("About 35."), Say("35.5"))) as model:
+    with StandIn("anthropic", replies) as model:
         os.environ.update(model.environment, ONCEWARD_MODEL=f"{model.name}-scored")
         runpy.run_path(str(SCRIPT), run_name="__main__")
 
     printed = capsys.readouterr().out
     assert "in the top 10 for 1 of 2 (50.0%)" in printed
-    for verdict in ("A? right", "B? the answer leaves out", "C? no query gave", "1 of 3 right"):
+    for verdict in ("A? right", "B? the answer leaves out", "C? no query gave", "D? waiting", "1 of 4 right"):
         assert verdict in printed
+    assert "SELECT sum(total) FROM orders" in (tmp_path / "kept" / "chinook-2.txt").read_text()
+    assert (tmp_path / "kept" / "ledger.db").is_file()
