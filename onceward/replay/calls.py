@@ -21,7 +21,8 @@ from onceward.effects.deduplication import NewWrite, deduplicate
 from onceward.ledger import claims
 from onceward.replay.comparison import Unrecorded, Write, changed_arguments
 from onceward.replay.isolation import OfflineContext
-from onceward.replay.script import Event, RecordedCall, Roles, Script, is_same_call, merged
+from onceward.replay.recording import Recording
+from onceward.replay.script import Event, RecordedCall, Roles, Script, merged
 from onceward.state import facts as f
 from onceward.state.run import Call
 
@@ -46,7 +47,7 @@ class PlayedCall:
 class Calls:
     """Each call is held when it is asked for, and then given its recorded events one at a time."""
 
-    def __init__(self, script: Script, agent: str) -> None:
+    def __init__(self, script: Script, agent: str, recording: Recording) -> None:
         self.script = script
         self.played: dict[int, PlayedCall] = {}
         self.unrecorded: list[Unrecorded] = []
@@ -54,6 +55,7 @@ class Calls:
         self.has_guessed = False
         """A write was given a result that the record does not hold."""
         self._agent = agent
+        self._recording = recording
         self._fresh: list[RecordedCall] = []
         """The reads that have been answered since the last write or wait. They may be answered again."""
 
@@ -102,6 +104,11 @@ class Calls:
         self.script.now = max(self.script.now, played.wakes_at if isinstance(fact, f.CallSettled) else 0)
         call = hop.state.calls[played.number]
         change: dict[str, Any] = {"call": call.number}
+        stopped = await bind(hop, call) if _stopped_it(played, fact) else None
+        if isinstance(stopped, Bound) and self._would_pass(hop, stopped, played):
+            played.events.clear()
+            await self._plan(hop, stopped, None)
+            return []
         match fact:
             case None:
                 return await self._send(hop, call, played)
@@ -185,7 +192,7 @@ class Calls:
             self._plan_question(bound, played)
         elif tool is hop.runtime.read_result or searches or tool in _WAITS:
             await self._run_built_in(hop, bound, played)
-        elif same := next((x.result for x in again if is_same_call(tool, x.args, hop.asked(bound.call))), None):
+        elif same := next((x.result for x in again if x.is_same(tool, hop.asked(bound.call))), None):
             played.events.append(Event(self.script.cursor, same.model_copy(update={"files": None})))
         else:
             self.unrecorded.append(Unrecorded(self._agent, tool.name, bound.stored))
@@ -229,15 +236,30 @@ class Calls:
             played.wakes_at = ends_at
             played.events.append(Event(script.position_at(ends_at), ending))
 
+    def _would_pass(self, hop: AgentHop, bound: Bound, played: PlayedCall) -> bool:
+        """Whether a write that a check stopped gets past today's. What cannot be checked here decides as it did."""
+        assert played.write
+        assert played.recorded
+        write, is_live = _deduplicate(hop, bound)
+        if isinstance(write, list) or write.repeats:
+            return False
+        tool, first, recording = bound.tool, played.recorded.duplicated_run, self._recording
+        if first is None:  # A preview, a connector or a server may have refused it.
+            is_live |= bool(played.write.roles or tool.connectors or not hop.tools.declared(tool.name))
+        elif first not in recording.histories:
+            has_relatives = recording.root.started.parent or recording.root.state.driver == "call"
+            is_fork = recording.root.id != recording.root.first_id
+            is_live |= bool(tool.identity or write.undoes or is_fork or (has_relatives and not tool.repeatable))
+        if is_live:
+            self.notes.append(f"A call of {tool.name} was stopped by what a replay cannot check, as recorded.")
+        return not is_live
+
     async def _send(self, hop: AgentHop, call: Call, played: PlayedCall) -> list[f.Fact]:
         """Deduplicate, and record the intent with its claims, which repeats and undos go by. Nothing is sent."""
         bound = await bind(hop, call)
         if not isinstance(bound, Bound):
             return [bound]
-        try:
-            write = deduplicate(hop, replace(bound, tool=_with_offline_identity(bound)), None)
-        except ToolError as error:
-            write = [failed(call, str(error))]
+        write, _ = _deduplicate(hop, bound)
         assert played.write
         if isinstance(write, list):
             if all(isinstance(each, f.CallSettled) for each in write) and write:
@@ -257,7 +279,9 @@ class Calls:
         with hop.ledger.lock(hop.row.id) as run:
             claims.take(run.connection, run.row, call.number, intent.claims, fingerprint(intent.args), run.now)
         played.write.sent = True
-        played.write.repeats = bool(write.repeats) and not played.is_exact
+        played.write.repeats = bool(write.repeats) and not (
+            played.is_exact and played.recorded and played.recorded.repeats
+        )
         self._fresh.clear()
         return [intent, f.CallPending(call=call.number, hold="callback")]
 
@@ -276,6 +300,16 @@ def recorded_writes(script: Script, agent: str) -> list[Write]:
 
 def held(call: Call) -> f.CallHeld:
     return f.CallHeld(call=call.number, hold="blocked", reason="It waits for the record.")
+
+
+def _stopped_it(played: PlayedCall, fact: f.Fact | None) -> bool:
+    """Whether the fact is a check's, which kept this very write from being sent."""
+    recorded = played.recorded
+    if not (played.write and played.is_exact and recorded) or recorded.has_intent or recorded.is_inherited:
+        return False
+    if isinstance(fact, f.ApprovalRequested):
+        return fact.rule.anyone
+    return isinstance(fact, f.CallSettled) and fact.status in ("done", "failed")
 
 
 def _compare_rules(write: Write, bound: Bound, recorded: RecordedCall) -> None:
@@ -306,23 +340,23 @@ def _roles(bound: Bound, args: dict[str, Any]) -> tuple[Roles, Roles]:
     return needed, perhaps
 
 
-def _with_offline_identity(bound: Bound) -> AnyTool:
-    """One that needs the outside names this call alone."""
-    if (identity := bound.tool.identity) is None:
-        return bound.tool
+def _deduplicate(hop: AgentHop, bound: Bound) -> tuple[NewWrite | list[f.Fact], bool]:
+    """Also whether the identity needs the outside. It then names this call alone."""
+    tool, identity, ctx = copy.copy(bound.tool), bound.tool.identity, OfflineContext(bound.ctx)
 
-    def offline(ctx: Any, args: Any) -> Any:
-        ctx = OfflineContext(ctx)
+    def offline(*_: Any) -> Any:
         try:
-            named = run_sync(identity(ctx, args))
+            named = identity and _call(identity, ctx, tool, bound.stored)
         except Exception:
             if not ctx.refused:
                 raise
         return bound.ctx.call_id if ctx.refused else named
 
-    tool = copy.copy(bound.tool)
-    tool.identity = offline
-    return tool
+    tool.identity = offline if identity else None
+    try:
+        return deduplicate(hop, replace(bound, tool=tool), None), ctx.refused
+    except ToolError as error:
+        return [failed(bound.call, str(error))], ctx.refused
 
 
 def _call(callback: CallHook, ctx: Any, tool: AnyTool, args: dict[str, Any]) -> Any:

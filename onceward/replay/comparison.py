@@ -16,6 +16,7 @@ Change = Literal["added", "dropped", "changed", "approval", "same", "not_reached
 _PROSE_WORDS = 4
 _SHOWN = 300
 _MOST_FIELDS = 10
+_ABSENT = "(absent)"
 
 
 @dataclass(eq=False)
@@ -224,7 +225,7 @@ def _compare(old: Write | None, new: Write, missing: Change) -> WriteDiff:
     is_gated_alike = old.roles == new.roles or (
         not old.sent and bool(old.roles) and old.roles.items() <= new.roles.items()
     )
-    change: Change = "same" if is_gated_alike else "approval"
+    change: Change = "same" if is_gated_alike and not new.repeats else "approval"
     if arguments:
         change = "changed"
     elif old.sent != new.sent:
@@ -237,13 +238,16 @@ def _compare(old: Write | None, new: Write, missing: Change) -> WriteDiff:
 
 
 def changed_arguments(old: Any, new: Any, path: str = "") -> dict[str, tuple[Any, Any]]:
-    """By path, as in `bill.lines.0.net`. What one side lacks is None there."""
+    """By path, as in `bill.lines.0.net`. What one side lacks is None there, or "(absent)" beside a null."""
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         old, new = dict(enumerate(old)), dict(enumerate(new))
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return {} if old == new and isinstance(old, bool) == isinstance(new, bool) else {path: (old, new)}
-    places = ((f"{path}.{key}" if path else str(key), key) for key in old | new)
-    return {x: y for at, key in places for x, y in changed_arguments(old.get(key), new.get(key), at).items()}
+    changes: dict[str, tuple[Any, Any]] = {}
+    for key, value in (old | new).items():
+        lacking, at = _ABSENT if value is None else None, f"{path}.{key}" if path else str(key)
+        changes |= changed_arguments(old.get(key, lacking), new.get(key, lacking), at)
+    return changes
 
 
 def is_reworded(old: Any, new: Any, *, is_typed: bool) -> bool:

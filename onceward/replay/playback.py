@@ -34,10 +34,11 @@ _LONGEST_BACK_OFF = 60
 
 
 class PlayedRun:
-    def __init__(self, row: RunRow, state: State, history: History | None, parent: "PlayedRun | None") -> None:
+    def __init__(self, row: RunRow, state: State, recording: Recording, parent: "PlayedRun | None") -> None:
+        history = recording.histories.get(row.id)
         self.row, self.state, self.history, self.parent = row, state, history, parent
         self.script: Script = Script(history.entries if history else [], parent.script.now if parent else 0)
-        self.calls = Calls(self.script, row.agent)
+        self.calls = Calls(self.script, row.agent, recording)
         self.is_halted = False
         """It, or a descendant, has asked for what the record lacks."""
 
@@ -115,8 +116,7 @@ class Playback:
         self._add(self._ledger.create(run), None)
 
     def _add(self, row: RunRow, parent: PlayedRun | None) -> None:
-        history = self._recording.histories.get(row.id)
-        run = self.runs[row.id] = PlayedRun(row, self._ledger.journal.state(row), history, parent)
+        run = self.runs[row.id] = PlayedRun(row, self._ledger.journal.state(row), self._recording, parent)
         if isinstance(agent := self._runtime.agents[row.agent], Workflow):
             self._workflows._kept[row.id] = _Execution(self._runtime, agent, run)
 

@@ -3,6 +3,7 @@
 A position is a fact's number in the record. It orders what is played back, whatever the replay's own facts number.
 """
 
+import re
 from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
@@ -14,6 +15,7 @@ from onceward.base.errors import InvalidInputError
 from onceward.base.serialization import fingerprint, plain
 from onceward.definitions.arguments import without
 from onceward.definitions.tool import AnyTool
+from onceward.ledger.rows import split_call_id
 from onceward.replay.recording import Entry
 from onceward.state import facts as f
 
@@ -23,6 +25,7 @@ Roles = dict[str, int]
 _UNSENT = ("not_run", "denied", "expired")
 # The run's own definitions refused such a call, so its result says nothing of what the tool would have answered.
 _REFUSALS = ("There is no tool ", "The arguments for ", "Not run: '", "No child was started")
+_DUPLICATE = re.compile(r"(?:Already (?:un)?done by|Conflict, so nothing was sent:) (call_[a-z0-9]+_\d+)")
 
 
 class Event(NamedTuple):
@@ -65,6 +68,34 @@ class RecordedCall:
         if self.result is None:
             return self.was_held or self.has_intent
         return self.has_intent or not (self.result.error or "").startswith(_REFUSALS)
+
+    @property
+    def repeats(self) -> str | None:
+        """The earlier call that a person was told it repeats."""
+        requests = (x.fact for x in self.events if isinstance(x.fact, f.ApprovalRequested))
+        return next((each.repeats for each in requests if each.repeats), None)
+
+    @property
+    def duplicated_run(self) -> str | None:
+        """The run whose write deduplication took this one for."""
+        found = self.result and _DUPLICATE.match(self.result.error or self.result.note or "")
+        first = found[1] if found else self.repeats
+        return first and split_call_id(first)[0]
+
+    def is_same(self, tool: AnyTool, asked: Any) -> bool:
+        """A new parameter at its default is no difference, nor is a value that a default makes up on both sides.
+
+        A changed default is, and so is a type or a validator that would alter what was sent.
+        """
+        try:
+            then, now = (tool.significant(tool.validate(plain(each))) for each in (self.args, asked))
+            if then != now:
+                places = tool.generated(asked) & tool.generated(self.asked.args)
+                if without(then, places) != without(now, places):
+                    return False
+            return all(_holds(tool.store(plain(each)), each) for each in (self.stored, self.edited) if each)
+        except InvalidInputError:
+            return False
 
     def add(self, position: int, fact: f.Fact) -> None:
         match fact:
@@ -185,7 +216,7 @@ class Script:
         def fits(call: RecordedCall) -> bool:
             if call.used or (tool is not None and tool.writes != (call.kind == "write")):
                 return False
-            return is_same_call(tool, call.args, args) if tool else fingerprint(call.args) == fingerprint(args)
+            return call.is_same(tool, args) if tool else fingerprint(call.args) == fingerprint(args)
 
         found = alike[0] if alike and fits(alike[0]) else next(filter(fits, self.named(names)), None)
         return found and self.use(found)
@@ -212,13 +243,10 @@ def merged(*all_roles: Roles) -> Roles:
     return {role: max(each.get(role, 0) for each in all_roles) for roles in all_roles for role in roles}
 
 
-def is_same_call(tool: AnyTool, recorded: Any, asked: Any) -> bool:
-    """A new parameter at its default is no difference, nor is a value that a default makes up. A changed default is."""
-    try:
-        then, now = (tool.significant(tool.validate(plain(each))) for each in (recorded, asked))
-    except InvalidInputError:
-        return False
-    if then == now:
-        return True
-    places = tool.generated(asked)
-    return bool(without(then, places) == without(now, places))
+def _holds(now: Any, then: Any) -> bool:
+    """Whether all of `then` is still in `now`, which may have gained fields."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return all(key in now and _holds(now[key], each) for key, each in then.items())
+    if isinstance(now, list) and isinstance(then, list):
+        return len(now) == len(then) and all(map(_holds, now, then))
+    return fingerprint(now) == fingerprint(then)

@@ -1,7 +1,8 @@
+from typing import Annotated
 from uuid import uuid4
 
 import pytest
-from pydantic import Field
+from pydantic import AfterValidator, Field, create_model
 
 from onceward import Agent, Approval, Context, Keyed, Pending, Read, ToolError, ask_person, sleep, tool
 from onceward.definitions.toolbox import SetupError
@@ -375,3 +376,100 @@ def test_a_run_that_stopped_at_its_budget_and_had_it_raised_is_the_same(shop, st
 
     run.raise_budget(turns=5)
     assert assert_same(app, run.wait()).after.status == "completed"
+
+
+def test_an_argument_that_was_given_and_is_now_left_to_its_factory_changes_the_write(start):
+    @tool(effect=Keyed())
+    def pay(cents: int, deductions: list[int] = Field(default_factory=list)) -> None: ...  # noqa: B008
+
+    run = start(clerk(in_turns(reply(call("pay", cents=900, deductions=[400])), reply("Done.")), pay))
+
+    result = played(clerk(in_turns(reply(call("pay", cents=900)), reply("Done.")), pay), run)
+
+    assert (result.verdict, result.writes[0].arguments) == ("different", {"deductions": ([400], [])})
+
+
+def test_a_validator_that_now_alters_an_argument_changes_the_write(start):
+    def paying(most):
+        def pay(cents: Annotated[int, AfterValidator(lambda cents: min(cents, most))]) -> None: ...
+
+        return clerk(in_turns(reply(call("pay", cents=900)), reply("Done.")), tool(pay, effect=Keyed()))
+
+    run = start(paying(1000))
+
+    assert_same(paying(1000), run)
+    assert played(paying(500), run).writes[0].arguments == {"cents": (900, 500)}
+
+
+def test_a_null_that_a_write_now_sends_is_a_change(start):
+    @tool(effect=Keyed())
+    def update(fields: dict[str, str | None]) -> None: ...
+
+    def updating(**fields):
+        return clerk(in_turns(reply(call("update", fields=fields)), reply("Done.")), update)
+
+    assert changes(played(updating(name="Ana", iban=None), start(updating(name="Ana")))) == [("changed", "update")]
+
+
+@pytest.mark.parametrize("stopped_as", ["a repeat", "a conflict", "unwanted"])
+def test_a_second_write_that_was_stopped_and_would_now_be_sent_is_added(shop, start, stopped_as):
+    first, second = (reply(call("refund", number="A-1", cents=x)) for x in (1, 2 if stopped_as == "a conflict" else 1))
+    between = [reply(call("mail", text="Hello"))] if stopped_as == "unwanted" else []
+    plan = in_turns(first, *between, second, reply("Done."))
+    options = {"identity": lambda ctx, args: args.number} if stopped_as == "a conflict" else {}
+    run = start(before := clerk(plan, shop.mail(), shop.refund(**options)))
+    for request in run.approvals():
+        request.deny(actor="ana")
+    assert (run.wait().status, shop.ran.count("refund")) == ("completed", 1)
+
+    assert_same(before, run)
+    result = played(clerk(plan, shop.mail(), shop.refund(repeatable=True)), run)
+    assert (result.verdict, changes(result)[-1]) == ("different", ("added", "refund"))
+
+
+def test_a_conflict_found_by_an_identity_that_reads_live_data_is_taken_as_recorded(shop, start):
+    plan = in_turns(*(reply(call("refund", number="A-1", cents=cents)) for cents in (1, 2)), reply("Done."))
+    run = start(app := clerk(plan, shop.refund(identity=lambda ctx, args: [ctx.deps, args.number])))
+
+    assert_same(app, run)
+
+
+def test_a_second_write_that_a_person_would_now_be_asked_about_is_a_difference(shop, start):
+    pay = reply(call("refund", number="A-1", cents=1))
+    plan = in_turns(pay, reply(call("mail", text="Hello")), pay, reply("Done."))
+    run = start(clerk(plan, shop.mail(), shop.refund(repeatable=True)))
+
+    result = played(clerk(plan, shop.mail(), shop.refund()), run)
+
+    assert (result.verdict, changes(result)[-1]) == ("different", ("approval", "refund"))
+
+
+@pytest.mark.parametrize("check", ["another run's write", "a preview", "an identity"])
+def test_a_write_that_a_check_stopped_is_added_once_that_check_is_gone(shop, harness, check):
+    def refuse(ctx, args):
+        raise ToolError("That order is closed.")
+
+    options = {
+        "another run's write": {"identity": lambda ctx, args: args.number},
+        "a preview": {"approval": Approval("finance", preview=refuse)},
+        "an identity": {"identity": refuse},
+    }[check]
+    plan = in_turns(reply(call("refund", number="A-1", cents=1)), reply("Done."))
+    deployed = harness.deploy(before := clerk(plan, shop.refund(**options)))
+    _, run = (deployed.start("clerk", "A-1").wait() for _ in range(2))
+
+    assert (changes(assert_same(before, run)), run.writes()) == ([], [])
+    assert changes(played(clerk(plan, shop.refund()), run)) == [("added", "refund")]
+
+
+def test_a_field_that_a_type_now_drops_changes_the_write(start):
+    def paying(bill_type):
+        def pay(bill: bill_type) -> None: ...
+
+        plan = in_turns(reply(call("pay", bill={"cents": 900, "discount": 400})), reply("Done."))
+        return clerk(plan, tool(pay, effect=Keyed()))
+
+    run = start(paying(create_model("Bill", cents=int, discount=int)))
+
+    assert_same(paying(create_model("Bill", cents=int, discount=int, note=(str, ""))), run)
+    assert played(paying(create_model("Bill", cents=int)), run).writes[0].arguments == {"bill.discount": (400, None)}
