@@ -122,6 +122,8 @@ class _Maker:
         for index, (seq, file, media_type) in enumerate(sorted(wanted, key=lambda each: each[2] == PDF)):
             share = room.divided(len(wanted) - index)
             decoded = self._decode(file, media_type, share) if share.tokens > 0 else {"refusal": "there is no room"}
+            if "media_type" in decoded and any(map(self._holds_a_secret, decoded.get("pages", ()))):
+                decoded = self._decode(file, media_type, share, whole=False)  # Only text can be masked.
             shown.append(room.take(self._stored(file, seq, decoded)))
         return tuple(shown)
 
@@ -144,14 +146,14 @@ class _Maker:
             return _left_out(file.path, seq, _NEEDS_EXTRA)
         return media_type
 
-    def _decode(self, file: f.Attached, media_type: str, room: _Room) -> Decoded:
+    def _decode(self, file: f.Attached, media_type: str, room: _Room, *, whole: bool = True) -> Decoded:
         if media_type != PDF and media_type.removeprefix("image/").upper() not in (*decoding.FORMATS, "APNG"):
             return {"refusal": f"it is {media_type}, and would have to be a JPEG or a PNG"}
         seconds = 0 if self.interrupted.is_set() else min(SECONDS_EACH, self._deadline - time.monotonic())
         job = Job(
             media_type=media_type,
             page=file.page,
-            whole=self._whole,
+            whole=whole and self._whole,
             tokens=room.tokens,
             pictures=room.pictures,
             size=room.size,
@@ -188,9 +190,12 @@ class _Maker:
         totals |= {"pictures": len(pages)} if shown.media_type == PDF else {}
         return shown.model_copy(update={"of": seq, "pages": pages, **totals})
 
+    def _holds_a_secret(self, page: Decoded) -> bool:
+        return bool(scrub(text := page.get("text", ""), self._tenant) != text)
+
     def _part(self, file: f.Attached, decoded: Decoded, note: str) -> f.Shown:
         shown = f.Shown(path=file.path, note=note, tokens=decoded.get("tokens", 0))
-        if "media_type" not in decoded:
+        if "media_type" not in decoded or self._holds_a_secret(decoded):
             return shown
         blob, size = file.digest, file.size
         if "data" in decoded:

@@ -87,8 +87,11 @@ def _new_window_may_help(hop: AgentHop, error: NotAccepted) -> bool:
     gets one more, so that a retry never just repeats the request.
     """
     window = hop.state.window
-    if not window.seq:
-        return False
+    if not window.seq:  # The first request is as new as can be, unless a file of the task's is to blame.
+        with hop.runtime.conversations.of(hop.row, hop.state) as conversation:
+            has_files = any(each.tokens for each in conversation.shown)
+        if not (has_files and error.why == "refused"):
+            return False
     if error.why == "rejected" and window.replies:
         return True
     since = range(hop.state.seq, max(window.seq, hop.state.reply_seq), -1)

@@ -9,6 +9,7 @@ from PIL import Image
 
 from onceward import Agent, Context, Onceward, Read, tool
 from onceward.agents import attachments
+from onceward.base.redaction import keep_configured
 from onceward.models import Model, ModelError, Reply, call
 from tests.support.pictures import noise, opened, pdf, picture, saved, texts_of
 from tests.support.providers import Fail, Say, StandIn
@@ -277,3 +278,19 @@ def test_a_picture_that_a_filter_refuses_stops_the_run_until_a_person_sends_it_o
         assert (run.wait().status, "refused" in run.reason) == ("stuck", True)
         run.retry()
         assert (run.wait().output, "a.png is in the workspace" in provider.requests[-1].text) == ("Fine.", True)
+
+
+def test_a_refused_picture_that_came_with_the_task_is_left_out_by_a_retry_too(start):
+    with StandIn("openai", lambda request: Say("Fine.", refused=bool(request.files))) as provider:
+        run = start(provider.model(), {"a.png": picture()})
+        assert run.status == "stuck"
+        run.retry()
+        assert (run.wait().output, "a.png is in the workspace" in provider.requests[-1].text) == ("Fine.", True)
+
+
+@pytest.mark.parametrize("words", [f"{RECEIPT}, paid with", "Key:"])  # A page with few words is taken for a scan.
+def test_a_pdf_that_holds_a_secret_goes_only_as_its_scrubbed_text(sent, words):
+    keep_configured(secret := "bank-token-5f1c9a77e2d04b36")
+    request = sent({"log.pdf": pdf(f"{words} {secret}")})
+    assert ([each.media_type for each in request.files], secret in request.text) == ([], False)
+    assert f"{words} [redacted]" in request.text
