@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from onceward.app.admin import AdminApplication
 from onceward.app.callbacks import outbox_handlers_for
-from onceward.app.runtime import drain_on_sigterm
+from onceward.app.runtime import drain_on_sigterm, streams_ending_on_signal
 from onceward.app.settings import Settings
 from onceward.app.triggers import subscriptions
 from onceward.base.errors import ConfigurationError
@@ -121,8 +121,8 @@ class Onceward(AdminApplication):
         Meanwhile runs go on, and async tools run on the host's loop. Leaving it waits for the calls under way.
         """
         services = self._services
-        with on_host_loop(), self.override(deps=services.runtime.deps if deps is None else deps):
-            services.steps.draining = False
+        deps = services.runtime.deps if deps is None else deps
+        with on_host_loop(), self.override(deps=deps), streams_ending_on_signal(services):
             await asyncio.to_thread(services.work)
             try:
                 yield

@@ -5,7 +5,8 @@ import logging
 import math
 import signal
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -145,6 +146,8 @@ class Services:
         """Sends events in the SDK's place."""
         self.skip_schedules = False
         """The process is here for one run and will soon be gone, so its engine starts nothing on a schedule."""
+        self.host_is_stopping = False
+        """It waits for its requests, so streams end. Runs go on, since a request may be waiting for one."""
         self.periodic_tasks: list[Callable[[], None]] = []
         """Done before each sweep."""
         self.closers: list[Callable[[], None]] = []
@@ -174,7 +177,7 @@ class Services:
         self._agents = agents
         self._client = client
         self._lock = threading.RLock()
-        self._closed = False
+        self._closed = self._paused = False
 
     @property
     def client(self) -> "inngest.Inngest":
@@ -193,6 +196,8 @@ class Services:
 
     def work(self) -> None:
         """Start the local engine, if that is the engine and it is not running."""
+        if self._paused and not self._closed:
+            self._paused = self.steps.draining = False
         if self.is_local:
             self.local.open()
 
@@ -229,6 +234,7 @@ class Services:
         self.local = stopped.successor()
         if self.dispatcher.engine is stopped:
             self.dispatcher.engine = self.local
+        self._paused = True
 
     def close(self, timeout: float | None = None) -> None:
         self._closed = self.steps.draining = True
@@ -294,19 +300,44 @@ def _blobs(place: str) -> Blobs:
 
 def drain_on_sigterm(services: Services) -> None:
     """A WSGI server that is told to stop waits for its requests. This shortens them."""
-    servers_own = signal.getsignal(signal.SIGTERM)
-    # With no handler to pass the signal on to, catching it would leave a process that never stops.
-    if not callable(servers_own) or threading.current_thread() is not threading.main_thread():
-        return
 
-    def drain(number: int, frame: FrameType | None) -> None:
+    def drain() -> None:
         if not services.steps.draining:
             services.steps.draining = True
             atexit.register(_finish, services)
+
+    _act_on_signal(signal.SIGTERM, drain)
+
+
+@contextmanager
+def streams_ending_on_signal(services: Services) -> Iterator[None]:
+    """An ASGI server that is told to stop ends the lifespan only once its last response has ended."""
+    with ExitStack() as stack:
+        stack.callback(setattr, services, "host_is_stopping", False)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            stack.callback(_act_on_signal(number, lambda: setattr(services, "host_is_stopping", True)))
+        yield
+
+
+def _act_on_signal(number: int, act: Callable[[], None]) -> Callable[[], None]:
+    """Ahead of the server's own handler. Returns what takes that back."""
+    servers_own = signal.getsignal(number)
+    # With no handler to pass the signal on to, catching it would leave a process that never stops.
+    if not callable(servers_own) or threading.current_thread() is not threading.main_thread():
+        return lambda: None
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        act()
         servers_own(number, frame)
 
-    signal.signal(signal.SIGTERM, drain)
-    signal.siginterrupt(signal.SIGTERM, False)
+    def restore() -> None:
+        if signal.getsignal(number) is handle:
+            signal.signal(number, servers_own)
+
+    signal.signal(number, handle)
+    if number == signal.SIGTERM and hasattr(signal, "siginterrupt"):
+        signal.siginterrupt(number, False)
+    return restore
 
 
 def _finish(services: Services) -> None:

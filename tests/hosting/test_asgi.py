@@ -1,6 +1,7 @@
 """The app inside FastAPI, on a real uvicorn."""
 
 import asyncio
+import signal
 import socket
 import threading
 from contextlib import asynccontextmanager, contextmanager
@@ -133,3 +134,35 @@ def test_a_reader_that_leaves_gives_up_its_place(app, monkeypatch):
 
         for _ in range(2):
             eventually(lambda: status() == 200)
+
+
+def test_the_app_can_be_used_after_its_host_has_stopped(app):
+    async def host():
+        async with app.lifespan():
+            pass
+
+    asyncio.run(host())
+    assert app.call(where, key="1", timeout=15).status == "done"
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_an_open_stream_does_not_keep_the_host_from_stopping(app, stop):
+    import uvicorn
+
+    run, headers = app.start(listens).wait(30), bearer(app)
+    server = uvicorn.Server(uvicorn.Config(mounted(app), log_level="warning"))
+
+    async def main(listener):
+        serving = asyncio.create_task(server.serve([listener]))
+        url = f"http://{HOST}:{listener.getsockname()[1]}/agents/v1/runs/{run.id}/events"
+        async with httpx.AsyncClient(timeout=30) as client, client.stream("GET", url, headers=headers) as response:
+            assert response.status_code == 200
+            signal.raise_signal(stop)
+            await asyncio.wait_for(serving, 20)
+
+    before = signal.signal(stop, lambda *_: None)  # Once it has stopped, uvicorn raises the signal again.
+    try:
+        with socket.create_server((HOST, 0)) as listener:
+            asyncio.run(main(listener))
+    finally:
+        signal.signal(stop, before)

@@ -118,6 +118,7 @@ def _stream(caller: Caller, run: Run, after: int, gone: Callable[[], bool]) -> I
     """Text to send, and seconds to pause. However it stops short of `end`, the reader reconnects and loses nothing."""
     # Lambda sends nothing until the stream has ended, so there each connection reads once.
     lifetime = caller.streams.lifetime if time_left() == math.inf else 0
+    services = caller.app._services
     began = checked = time.monotonic()
     yield "retry: 1000\n\n"
     try:
@@ -125,7 +126,7 @@ def _stream(caller: Caller, run: Run, after: int, gone: Callable[[], bool]) -> I
             if events:
                 yield events
             now = time.monotonic()
-            if now - began >= lifetime or gone() or caller.app._services.steps.draining:
+            if now - began >= lifetime or gone() or services.steps.draining or services.host_is_stopping:
                 return
             if now - checked >= min(_KEEP_ALIVE, lifetime / 4):
                 if not caller.still_valid():
