@@ -14,6 +14,11 @@ Money = Annotated[Decimal, Field(max_digits=26)]
 _OF_THE_FILE: dict[str, Any] = {"readOnly": True}
 
 
+def _unset(value: object) -> bool:
+    """Such a field is left out, so a record that was stored or approved without it keeps its digest."""
+    return not value
+
+
 class _ErpRecord(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -76,6 +81,7 @@ class Bill(_ErpRecord):
     number: str = Field(min_length=1)
     issue_date: date
     due_date: date | None = None
+    terms: str | None = Field(default=None, description="The payment terms, as worded.", exclude_if=_unset)
     currency: str = Field(pattern="^[A-Z]{3}$")
     net: Money = Field(description="Before tax. It counts against the order, and does not change what is paid.")
     total: Money = Field(description="With tax.")

@@ -2,6 +2,7 @@
 
 from datetime import date
 from decimal import Decimal
+from operator import not_
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
@@ -35,6 +36,8 @@ class Invoice(BaseModel):
     number: str
     issue_date: date
     due_date: date | None = None
+    """As stated, or as it follows from the terms."""
+    terms: str | None = None
     currency: str
     seller: str
     order_reference: str | None
@@ -71,6 +74,8 @@ class Proposal(BaseModel):
 
     number: _Words | None = None
     issue_date: date | None = None
+    due_date: date | None = Field(default=None, description="Only if it is printed.", exclude_if=not_)
+    terms: _Words | None = Field(default=None, description="The payment terms, such as Net 30.", exclude_if=not_)
     kind: Literal["invoice", "credit_note"] | None = None
     seller: _Words | None = Field(default=None, description="The name of the firm that is to be paid.")
     seller_tax_id: _Words | None = Field(default=None, description="The seller's VAT id.")
@@ -116,6 +121,7 @@ class InvoiceFile(Invoice):
             number=self.number,
             issue_date=self.issue_date,
             due_date=self.due_date,
+            terms=self.terms,
             currency=self.currency,
             net=self.owed(self.net),
             total=self.owed(self.total),

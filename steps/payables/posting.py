@@ -112,7 +112,7 @@ def title_of(bill: Bill) -> str:
 
 def _identity(ctx: Context, args: _Arguments) -> str:
     """The document, and all that it is matched by. An edit of these can raise a hold, which must then be seen."""
-    return _bill(args).model_dump_json(exclude={"file", "issue_date", "due_date", "total", "payable"})
+    return _bill(args).model_dump_json(exclude={"file", "issue_date", "due_date", "terms", "total", "payable"})
 
 
 def _is_held(ctx: Context, bill: Bill) -> bool:

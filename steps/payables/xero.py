@@ -1,7 +1,6 @@
 """Posted bills as rows of Xero's template for importing bills."""
 
 from collections.abc import Iterable, Iterator
-from datetime import date, timedelta
 from decimal import Decimal
 
 from connectors.erp import Bill, PostedBill
@@ -39,8 +38,6 @@ COLUMNS = [
 MOST_ROWS = 500
 """What Xero takes in one file."""
 
-_USUAL_TERMS = timedelta(days=30)
-
 Row = dict[str, str | Decimal]
 
 
@@ -68,20 +65,20 @@ def _rows(posted: PostedBill, xero: XeroSettings) -> list[Row]:
     bill, booking = posted.bill, posted.booking
     # Xero takes rows with one number for one bill.
     repeats = any(each.startswith("Repeated number") for each in booking.holds)
-    due = bill.due_date or min(bill.issue_date, date.max - _USUAL_TERMS) + _USUAL_TERMS
     items = ", ".join(dict.fromkeys(each.name for each in bill.lines if each.name))
     shared: Row = {
         "*ContactName": booking.supplier_name or bill.seller,
         "*InvoiceNumber": f"{bill.number} ({posted.id})" if repeats else bill.number,
         "*InvoiceDate": bill.issue_date.strftime(xero.date_format),
-        "*DueDate": due.strftime(xero.date_format),
+        "*DueDate": bill.due_date.strftime(xero.date_format) if bill.due_date else "",
         "Total": bill.payable,
         "*Quantity": "1",
         "*AccountCode": xero.account_code,
         "*TaxType": xero.tax_type,
         "Currency": bill.currency,
     }
-    parts = [(" / ".join(filter(None, (posted.id, booking.order, items)))[:1000], bill.net, bill.total - bill.net)]
+    about = (posted.id, booking.order, bill.terms and f"Terms: {bill.terms}", items)
+    parts = [(" / ".join(filter(None, about))[:1000], bill.net, bill.total - bill.net)]
     if bill.payable != bill.total:
         parts.append((_name_of_gap(bill), bill.payable - bill.total, Decimal(0)))
     return [shared | {"Description": text, "*UnitAmount": net, "TaxAmount": tax} for text, net, tax in parts]

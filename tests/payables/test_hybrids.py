@@ -42,7 +42,7 @@ def test_a_total_that_is_printed_nowhere_is_held_in_any_language():
     "page",
     [
         ENGLISH,
-        ENGLISH.replace("2 March 2026", "03/02/2026"),
+        ENGLISH.replace("2 March 2026", "02/03/2026"),
         ENGLISH.replace("A-1", "A/1"),
         ENGLISH.replace("Invoice date: | 2 March", "Sheffield, | 2 March") + "Date: | 27 February 2026",
         f"{ENGLISH}IBAN: {OTHER}",

@@ -33,8 +33,8 @@ def test_an_upload_ends_with_a_report_and_its_bills_in_xeros_format(start, monke
     assert [[row[name] for name in wanted] for row in rows(run, path)] == [
         ["Acme Anvils Ltd", "A-1", "16/03/2026", "1000.00", "200.00", "429"],
         ["Acme Anvils Ltd", "A-1", "16/03/2026", "-200.00", "0.00", "429"],
-        ["Acme Anvils Ltd", "C-1", "01/04/2026", "-100.00", "-20.00", "429"],
-        ["'=HYPERLINK(1)", "A-1", "01/04/2026", "1000.00", "200.00", "429"],
+        ["Acme Anvils Ltd", "C-1", "", "-100.00", "-20.00", "429"],
+        ["'=HYPERLINK(1)", "A-1", "", "1000.00", "200.00", "429"],
     ]
     assert [row["payable"] for row in rows(run, "out/report.csv")] == ["1000.00", "-120.00", "1200.00"]
     assert len(run.children()) == 3

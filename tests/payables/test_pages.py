@@ -160,7 +160,7 @@ def test_a_credit_note_is_a_credit_with_or_without_a_minus_and_has_its_own_numbe
 
 
 OPEN = {
-    "2026-02-03 or 2026-03-02": ("issue_date", "2 March 2026", "02/03/2026"),
+    "2026-02-03 or 2026-03-02": ("issue_date", "2 March 2026", "02/03/2026", "€", "USD "),
     "No issue date": ("issue_date", "Invoice date", "Delivery date"),
     "1200.00 or 1500.00": ("total", TOTAL, f"{TOTAL}\n| | | Total | €1,500.00"),
     "add up to its total of 1300.00": ("total", "1,200", "1,300"),

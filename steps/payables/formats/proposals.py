@@ -8,11 +8,11 @@ from decimal import Decimal
 from connectors.erp.normalization import loose, strict
 from steps.payables.formats.page.accounts import is_iban, looks_like_iban
 from steps.payables.formats.page.currencies import currencies_meant
-from steps.payables.formats.page.dates import find_dates
-from steps.payables.formats.page.heading import days_meant
+from steps.payables.formats.page.dates import date_orders, find_dates
 from steps.payables.formats.page.layout import Text, fold, plain
 from steps.payables.formats.page.numbers import printed_values
 from steps.payables.formats.page.rules import read_page
+from steps.payables.formats.page.terms import due_by
 from steps.payables.formats.xml import complete_totals
 from steps.payables.invoice import Invoice, Proposal
 from steps.payables.money import figure
@@ -21,6 +21,7 @@ from steps.payables.validation import validate_invoice
 _NAMES = {
     "number": "invoice number",
     "issue_date": "issue date",
+    "due_date": "due date",
     "kind": "kind (invoice or credit note)",
     "seller_tax_id": "VAT id",
     "order_reference": "order",
@@ -50,7 +51,7 @@ def check_proposal(proposal: Proposal, page: Text | None = None) -> CheckedPropo
     if page.blank or page.recognised:
         return CheckedProposal(None, ["It is a scan, so there is no text to check the values against. Key it in."])
     reading = read_page(page)
-    faults += [*_unprinted(proposal, page), *_against_the_rules(proposal, reading.values)]
+    faults += [*_unprinted(proposal, page, reading.values), *_against_the_rules(proposal, reading.values)]
     return CheckedProposal(None, faults) if faults else CheckedProposal(invoice, reading.warnings)
 
 
@@ -60,12 +61,15 @@ def as_invoice(proposal: Proposal) -> Invoice | None:
         return None
     totals = complete_totals(line_total=None, **{each: getattr(proposal, each) for each in _AMOUNTS})
     unstated = {"type_code": None, "payee": None, "syntax": "page", "line_count": len(proposal.lines) or None}
-    return Invoice.model_validate({**dict(proposal), **totals, **unstated})
+    due = proposal.due_date or (proposal.issue_date and due_by(proposal.terms, proposal.issue_date))
+    return Invoice.model_validate({**dict(proposal), **totals, **unstated, "due_date": due})
 
 
 def find_faults(proposal: Proposal, invoice: Invoice | None) -> Iterator[str]:
     if invoice:
         yield from validate_invoice(invoice)
+    if proposal.due_date and proposal.issue_date and proposal.due_date < proposal.issue_date:
+        yield f"It is due on {proposal.due_date}, before its issue date, {proposal.issue_date}."
     for place, line in enumerate(proposal.lines, 1):
         if line.net is None:
             yield f"Line {place} has no amount."
@@ -82,10 +86,11 @@ def _name(field: str) -> str:
     return _NAMES.get(field, field)
 
 
-def _unprinted(proposal: Proposal, page: Text) -> Iterator[str]:
+def _unprinted(proposal: Proposal, page: Text, read: Proposal) -> Iterator[str]:
     words = [
         (_name(each), getattr(proposal, each)) for each in ("number", "seller", "seller_tax_id", "order_reference")
     ]
+    words += [("payment terms", word) for word in (proposal.terms or "").split()]
     words += [("account", each) for each in proposal.accounts]
     amounts = [(_name(each), getattr(proposal, each)) for each in ("total", "prepaid", "rounding", "payable")]
     for place, line in enumerate(proposal.lines, 1):
@@ -102,12 +107,14 @@ def _unprinted(proposal: Proposal, page: Text) -> Iterator[str]:
     absent += [(what, figure(value)) for what, value in amounts if value and abs(value) not in values]
     if proposal.currency and proposal.currency not in currencies_meant(page) and proposal.currency not in page.whole:
         absent.append(("currency", proposal.currency))
-    if day := proposal.issue_date:
-        printed = [each for each in set(find_dates(page.folded)) if day in each.readings]
-        if not printed:
-            absent.append((_name("issue_date"), day))
-        elif all(days_meant(page, each) != {day} for each in printed):
-            yield f"The page does not show that {printed[0].text} means {day}."
+    orders = date_orders(page, proposal.seller, proposal.seller_tax_id)
+    for field in ("issue_date", "due_date"):
+        if (day := getattr(proposal, field)) and day != getattr(read, field):
+            printed = [each for each in set(find_dates(page.folded)) if day in each.readings]
+            if not printed:
+                absent.append((_name(field), day))
+            elif all(each.meant(orders) != {day} for each in printed):
+                yield f"The page does not show that {printed[0].text} means {day}."
     yield from (f"The {what}, {value}, is not printed on the page." for what, value in absent)
 
 
@@ -119,7 +126,7 @@ def _prints(page: Text, value: str) -> bool:
 
 def _against_the_rules(proposal: Proposal, read: Proposal) -> Iterator[str]:
     """Being printed somewhere is not enough where the rules are sure of another value."""
-    for field in ("number", "issue_date", "kind", "currency", "tax", "total", "payable"):
+    for field in ("number", "issue_date", "due_date", "kind", "currency", "tax", "total", "payable"):
         ours, theirs = getattr(read, field), getattr(proposal, field)
         if None not in (ours, theirs) and ours != theirs and strict(str(ours)) != strict(str(theirs)):
             yield f"The page gives {ours} as the {_name(field)}, not {theirs}."

@@ -15,6 +15,7 @@ from typing import TypedDict, TypeVar
 from lxml import etree
 
 from steps.payables.formats.errors import NotAnInvoiceError, UnreadableError
+from steps.payables.formats.page.terms import due_by
 from steps.payables.invoice import CREDIT_NOTE_CODES, Invoice, Line
 
 MAX_TEXT = 500
@@ -213,10 +214,13 @@ def read_ubl(root: Node) -> Invoice:
     currency = currency_code(root.text("DocumentCurrencyCode") or payable.attribute("currencyID"))
     type_code = root.text("InvoiceTypeCode", "CreditNoteTypeCode")
     lines = [_ubl_line(node, currency) for node in root.all("InvoiceLine", "CreditNoteLine")]
+    issued, terms = required(root.day("IssueDate"), "issue date"), root.text("PaymentTerms/Note")
+    due = root.day_if_valid("DueDate", "PaymentMeans/PaymentDueDate", "PaymentTerms/PaymentDueDate")
     return Invoice(
         number=required(root.text("ID"), "invoice number"),
-        issue_date=required(root.day("IssueDate"), "issue date"),
-        due_date=root.day_if_valid("DueDate", "PaymentMeans/PaymentDueDate"),
+        issue_date=issued,
+        due_date=due or due_by(terms, issued),
+        terms=terms,
         currency=currency,
         seller=required(seller.text("PartyLegalEntity/RegistrationName", "PartyName/Name"), "seller"),
         order_reference=root.text("OrderReference/ID"),
@@ -282,10 +286,17 @@ def read_cii(root: Node) -> Invoice:
     type_code = header.text("TypeCode")
     accounts = settlement.all("SpecifiedTradeSettlementPaymentMeans/PayeePartyCreditorFinancialAccount")
     lines = [_cii_line(node, currency) for node in trade.all("IncludedSupplyChainTradeLineItem")]
+    issued = required(header.day("IssueDateTime/DateTimeString", "IssueDateTime/DateTime"), "issue date")
+    # The date of a discount for early payment is not the due date.
+    offers = settlement.all("SpecifiedTradePaymentTerms")
+    in_full = next((each for each in offers if not each.all("ApplicableTradePaymentDiscountTerms")), None)
+    payment = in_full or settlement.child("SpecifiedTradePaymentTerms")
+    terms = payment.text("Description")
     return Invoice(
         number=required(header.text("ID"), "invoice number"),
-        issue_date=required(header.day("IssueDateTime/DateTimeString", "IssueDateTime/DateTime"), "issue date"),
-        due_date=settlement.day_if_valid("SpecifiedTradePaymentTerms/DueDateDateTime/DateTimeString"),
+        issue_date=issued,
+        due_date=payment.day_if_valid("DueDateDateTime/DateTimeString") or due_by(terms, issued),
+        terms=terms,
         currency=currency,
         seller=required(seller.text("Name", "SpecifiedLegalOrganization/TradingBusinessName"), "seller"),
         order_reference=agreement.child("BuyerOrderReferencedDocument").text("IssuerAssignedID", "ID"),

@@ -31,7 +31,9 @@ _SHARED = {
     "Rs": {"INR"},
     "Fr": {"CHF"},
 }
-_US_ADDRESS = re.compile(r"\b[A-Z][a-z]+,? [A-Z]{2},? \d{5}(?:-\d{4})?\b|United States|\bUSA\b")
+US_ADDRESS = re.compile(
+    r"\b[A-Z][A-Za-z]+,? (?!DE \d{5} [A-Z][a-z])[A-Z]{2},? \d{5}(?:-\d{4})?\b|United States|\bUSA\b"
+)
 _OTHER_DOLLARS = re.compile(
     r"\b(?:canada|australia|new zealand|singapore|hong kong|mexico|argentina|chile|colombia|taiwan|[ghq]st|abn|rfc)\b"
 )
@@ -58,7 +60,7 @@ def currencies_meant(text: Text, signs: Iterable[str] = ()) -> set[str]:
             meant.add(code)
         elif named := codes & _SHARED[sign.rstrip(".")]:
             meant |= named
-        elif sign == "$" and _US_ADDRESS.search(text.whole) and not _OTHER_DOLLARS.search(text.folded):
+        elif sign == "$" and US_ADDRESS.search(text.whole) and not _OTHER_DOLLARS.search(text.folded):
             meant.add("USD")
         elif sign.startswith("Rs") and re.search(r"\b(?:india|gstin)\b", text.folded):
             meant.add("INR")

@@ -1,10 +1,16 @@
-"""Dates as invoices print them."""
+"""Dates as invoices print them, and whether the day or the month comes first."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from datetime import date
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+from steps.payables.formats.page.currencies import US_ADDRESS
+from steps.payables.formats.page.layout import Text
+
+Order = Literal["day first", "month first"]
+EITHER: frozenset[Order] = frozenset({"day first", "month first"})
 
 _MONTH_NAMES = (
     "january januar janner janvier januari enero gennaio jan janv ene gen",
@@ -33,6 +39,12 @@ DATE = re.compile(
 )
 """For folded text."""
 
+_DAY_FIRST_LANGUAGE = re.compile(r"\b(?:rechnung|gutschrift|factuur|creditnota|facture|avoir|factura|fattura)")
+_DAY_FIRST_COUNTRY = re.compile(
+    r"\b(?:[A-Z]{1,2}\d[A-Z\d]? \d[A-Z]{2}|United Kingdom|Ireland|Germany|France|Netherlands|Belgium|Switzerland"
+    r"|Austria|Spain|Italy|Australia|New Zealand|India)\b"
+)
+
 
 class Printed(NamedTuple):
     text: str
@@ -40,6 +52,11 @@ class Printed(NamedTuple):
     month_first: date | None
     separator: str | None = None
     """Set when the order of day and month is not evident from the form."""
+
+    def meant(self, orders: Collection[Order]) -> set[date]:
+        if len(self.readings) == 1 or len(orders) != 1:
+            return self.readings
+        return self.readings - {self.month_first if "day first" in orders else self.day_first}
 
     @property
     def readings(self) -> set[date]:
@@ -55,18 +72,31 @@ def date_at_start(folded: str) -> Printed | None:
     return printed if match and (printed := _read(match)).readings else None
 
 
-def settle(printed: Printed, folded: str) -> set[date]:
-    """Its readings, less any that the document's other dates of the same form rule out."""
-    if len(printed.readings) == 1:
-        return printed.readings
-    evident = [each for each in find_dates(folded) if each.separator == printed.separator]
-    day_first = any(not each.month_first for each in evident)
-    month_first = any(not each.day_first for each in evident)
-    if not day_first and not month_first:
-        day_first = printed.separator == "."
-    if day_first == month_first:
-        return printed.readings
-    return printed.readings - {printed.month_first if day_first else printed.day_first}
+def evident_orders(text: Text) -> set[Order]:
+    """Those that dates such as 17/03/2026 show by themselves."""
+    return {
+        "day first" if each.day_first else "month first"
+        for each in find_dates(text.folded)
+        if not (each.day_first and each.month_first)
+    }
+
+
+def date_orders(text: Text, seller: str | None, tax_id: str | None) -> Collection[Order]:
+    """By the document's other dates, or else by the seller's country. Both, if neither tells."""
+    if evident := evident_orders(text):
+        return evident
+    blocks = [(cell, *cell.column(6)) for cell in text.cells if seller and seller in cell.text]
+    address = "\n".join(cell.text for block in blocks for cell in block)
+    american = bool(US_ADDRESS.search(address))
+    abroad = bool(_DAY_FIRST_COUNTRY.search(address) or re.match("[A-Z]{2}", tax_id or ""))
+    language = bool(_DAY_FIRST_LANGUAGE.search(text.folded))
+    if american:
+        return EITHER if abroad or language else {"month first"}
+    # A seller that bills an American customer, or in dollars, may write dates as its customer does.
+    if US_ADDRESS.search(text.whole) or re.search(r"\$|\b(?:usd|cad)\b", text.folded):
+        return EITHER
+    dotted = all(each.separator in (".", None) for each in find_dates(text.folded))
+    return {"day first"} if abroad or language or dotted else EITHER
 
 
 def _read(match: re.Match[str]) -> Printed:

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from datetime import date
 
 from connectors.erp.normalization import loose
-from steps.payables.formats.page.dates import DATE, Printed, date_at_start, settle
+from steps.payables.formats.page.dates import DATE, Printed, date_at_start
 from steps.payables.formats.page.layout import Cell, Text, fold, label
 from steps.payables.formats.page.lines import is_table_head
 
@@ -70,7 +69,6 @@ _ISSUE_DATE = label(
 _BARE_DATE = label("date|datum|fecha|data")
 _PLACE = re.compile(r"^(?:fait a )?[a-z][a-z .-]{2,30},(?: (?:den|le|a|il|li)\b)?")
 _BEFORE_DATE = re.compile(r"(?:(?:[a-z]{3,10},|le|den|am) )?")
-_DAY_FIRST_LANGUAGES = re.compile(r"\b(?:rechnung|gutschrift|factuur|creditnota|facture|avoir|factura|fattura)")
 
 
 def find_titles(text: Text) -> dict[str, str]:
@@ -130,14 +128,6 @@ def find_issue_dates(text: Text, numbered: Collection[Cell]) -> list[Printed]:
         or list(_dates([*_values(bare), *filter(DATE.fullmatch, placed)]))
         or list(_dates(filter(DATE.fullmatch, under_number)))
     )
-
-
-def days_meant(text: Text, printed: Printed) -> set[date]:
-    days = settle(printed, text.folded)
-    # These languages put the day first, except in the Americas.
-    if len(days) > 1 and _DAY_FIRST_LANGUAGES.search(text.folded) and not re.search(r"\$|\b(?:usd|cad)\b", text.folded):
-        return days - {printed.month_first}
-    return days
 
 
 def _of_a_year(cell: Cell) -> bool:

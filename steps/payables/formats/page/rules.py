@@ -11,11 +11,13 @@ from steps.payables.formats.page import heading
 from steps.payables.formats.page.accounts import find_accounts
 from steps.payables.formats.page.captions import CaptionedAmount, find_entries
 from steps.payables.formats.page.currencies import code_of, currencies_meant, stated_currencies
+from steps.payables.formats.page.dates import EITHER, Order, Printed, date_orders, evident_orders
 from steps.payables.formats.page.layout import Text, fold
 from steps.payables.formats.page.lines import find_lines
 from steps.payables.formats.page.numbers import decimal_mark, find_numbers
 from steps.payables.formats.page.parties import find_seller
 from steps.payables.formats.page.sums import adjustments, find_sums
+from steps.payables.formats.page.terms import days_to_pay, find_due_dates, find_terms
 from steps.payables.invoice import Proposal
 
 T = TypeVar("T")
@@ -65,11 +67,9 @@ def read_page(text: Text) -> PageReading:
     titles = heading.find_titles(text)
     numbers = heading.find_invoice_numbers(text, credit="credit_note" in titles)
     reading.numbers = list(numbers)
-    for printed in set(heading.find_issue_dates(text, numbers.values())[:20]):
-        reading.days |= heading.days_meant(text, printed)
     values.number = reading.only(reading.numbers, "invoice number")
-    values.issue_date = reading.only(reading.days, "issue date")
     values.seller, values.seller_tax_id = find_seller(text)
+    _read_dates(text, set(heading.find_issue_dates(text, numbers.values())[:20]), reading)
     if not values.seller:
         reading.doubts.append("Its page does not make clear who the seller is.")
     if len(orders := heading.find_orders(text)) > 1:
@@ -80,6 +80,30 @@ def read_page(text: Text) -> PageReading:
     _read_amounts(text, reading)
     values.kind = _kind(titles, reading)
     return reading
+
+
+def _read_dates(text: Text, issued: set[Printed], reading: PageReading) -> None:
+    values = reading.values
+    values.terms = find_terms(text)
+    due, period = find_due_dates(text, values.terms), days_to_pay(values.terms)
+    spans = {
+        order: {(last - first).days for first in _days(issued, {order}) for last in _days(due, {order})}
+        for order in evident_orders(text) or EITHER
+    }
+    # It falls due after the period of its terms, and never before it is issued.
+    orders: Collection[Order] = {order for order in spans if period in spans[order]} or {
+        order for order in spans if any(days >= 0 for days in spans[order])
+    }
+    if len(orders) != 1 or len(evident_orders(text)) > 1:
+        orders = date_orders(text, values.seller, values.seller_tax_id)
+    reading.days = _days(issued, orders)
+    values.issue_date = reading.only(reading.days, "issue date")
+    if due:
+        values.due_date = reading.only(_days(due, orders), "due date")
+
+
+def _days(printed: set[Printed], orders: Collection[Order]) -> set[date]:
+    return {day for each in printed for day in each.meant(orders)}
 
 
 def _read_amounts(text: Text, reading: PageReading) -> None:
