@@ -19,6 +19,7 @@ from connectors.erp.records import (
     OrderLine,
     PostedBill,
     PostingResult,
+    PrintedNumber,
     Supplier,
 )
 
@@ -39,6 +40,7 @@ __all__ = [
     "OrderLine",
     "PostedBill",
     "PostingResult",
+    "PrintedNumber",
     "Supplier",
     "open_erp",
 ]

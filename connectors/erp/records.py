@@ -71,6 +71,14 @@ class BillLine(_ErpRecord):
     net: Decimal
 
 
+class PrintedNumber(_ErpRecord):
+    """A run of digits on a page that could be a bank account."""
+
+    digits: str
+    spot: str
+    """The page and the words."""
+
+
 class Bill(_ErpRecord):
     """What one document asks for. Amounts are signed as the buyer owes them, so a credit is negative."""
 
@@ -90,6 +98,12 @@ class Bill(_ErpRecord):
     advance: bool = Field(default=False, description="Whether it asks for a prepayment.")
     lines: tuple[BillLine, ...] = ()
     accounts: tuple[str, ...] = Field(default=(), description="The bank accounts that the document offers.")
+    printed_numbers: tuple[PrintedNumber, ...] = Field(
+        default=(),
+        description="Each holds the bill unless the supplier has it on record.",
+        json_schema_extra=_OF_THE_FILE,
+        exclude_if=_unset,
+    )
     doubts: tuple[str, ...] = Field(
         default=(), description="What is odd about the document itself.", json_schema_extra=_OF_THE_FILE
     )

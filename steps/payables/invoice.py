@@ -6,8 +6,9 @@ from operator import not_
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic.json_schema import SkipJsonSchema
 
-from connectors.erp import Bill, BillLine
+from connectors.erp import Bill, BillLine, PrintedNumber
 
 # The codes of UNTDID 1001 that EN 16931 counts as credit notes.
 CREDIT_NOTE_CODES = frozenset({"81", "83", "261", "262", "296", "308", "381", "396", "420", "458", "532"})
@@ -52,6 +53,8 @@ class Invoice(BaseModel):
     buyer: str | None = None
     payee: str | None
     accounts: list[str]
+    printed_numbers: list[PrintedNumber] = []
+    """What its page prints that could be an account."""
     line_total: Decimal | None
     allowances: Decimal
     charges: Decimal
@@ -91,6 +94,7 @@ class Proposal(BaseModel):
     charges: _Figure | None = Field(default=None, description="Freight and other charges that are not lines.")
     accounts: list[_Words] = Field(default=[], max_length=20, description="The bank accounts that it offers.")
     lines: list[Line] = Field(default=[], max_length=10_000, description="All of its lines, or none.")
+    printed_numbers: SkipJsonSchema[list[PrintedNumber]] = Field(default=[], exclude_if=not_)
 
 
 class PartialFile(Proposal):
@@ -99,6 +103,7 @@ class PartialFile(Proposal):
     file: str = Field(json_schema_extra={"readOnly": True})
     document: str = Field(json_schema_extra={"readOnly": True})
     doubts: list[str] = Field(json_schema_extra={"readOnly": True})
+    printed_numbers: list[PrintedNumber] = Field(default=[], json_schema_extra={"readOnly": True}, exclude_if=not_)
 
     def proposal(self) -> Proposal:
         return Proposal(**{name: getattr(self, name) for name in Proposal.model_fields})
@@ -130,6 +135,7 @@ class InvoiceFile(Invoice):
             advance=self.type_code == "386",
             lines=tuple(self._billed(line, line.net) for line in self.lines if line.counted and line.net),
             accounts=tuple(self.accounts),
+            printed_numbers=tuple(self.printed_numbers),
             doubts=tuple(self.doubts),
             document=self.document,
         )

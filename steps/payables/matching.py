@@ -1,5 +1,6 @@
 """The hold rule: where a bill belongs, and whether a person must see it, given the ERP as it is now."""
 
+import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
@@ -25,6 +26,7 @@ def match(bill: Bill, erp: ErpState, policy: Policy) -> Booking:
     settles = _settled(bill, comparable) if comparable else Decimal(0)
     holds = (
         *_supplier_holds(bill, supplier, erp.suppliers, account),
+        *(_number_holds(bill, supplier, account) if supplier else ()),
         *_company_holds(bill, policy.companies),
         *_repeat_holds(bill, supplier, erp),
         *_order_holds(bill, supplier, number, order),
@@ -108,6 +110,28 @@ def _supplier_holds(
         yield f"Unknown supplier: {who} " + (f"is not clearly {near}." if near else "is not in the ERP.")
     elif account and account not in supplier.accounts:
         yield f"New bank account: {account}. The ERP has {', '.join(supplier.accounts) or 'none'} for {supplier.id}."
+
+
+def _number_holds(bill: Bill, supplier: Supplier, account: str | None) -> Iterator[str]:
+    """A known account beside an unknown one is no comfort on a page, which may be telling of a change."""
+    known = [*supplier.accounts, *filter(None, (account, supplier.tax_id))]
+    for number in bill.printed_numbers:
+        if not any(_is_part_of(number.digits, each) for each in known):
+            yield (
+                f"New bank account: {number.digits} may be one, on {number.spot}. "
+                f"The ERP has {', '.join(supplier.accounts) or 'none'} for {supplier.id}."
+            )
+
+
+def _is_part_of(printed: str, known: str) -> bool:
+    """An IBAN contains the national number, and either side may put the bank's code before the account's number."""
+    if known[:2].isalpha() and loose(printed) in loose(known):
+        return True
+    return any(
+        loose(one[match.start() :]) == loose(other)
+        for one, other in ((printed, known), (known, printed))
+        for match in re.finditer(r"^|(?<= )", one)
+    )
 
 
 def _repeat_holds(bill: Bill, supplier: Supplier | None, erp: ErpState) -> Iterator[str]:

@@ -90,4 +90,4 @@ def test_a_warning_about_the_page_outlasts_a_models_reading():
     checked = check(f"{FINNISH}Paid in full")
 
     assert checked.invoice
-    assert "paid already" in checked.doubts[0]
+    assert "Paid in full" in checked.doubts[0]

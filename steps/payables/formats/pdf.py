@@ -11,10 +11,11 @@ from itertools import islice
 
 from connectors.erp.normalization import loose
 from steps.payables.formats.errors import ENCRYPTED, NotAnInvoiceError, UnreadableError
+from steps.payables.formats.page.audit import AMOUNT, audit
 from steps.payables.formats.page.extraction import extract_text
 from steps.payables.formats.page.layout import Text
 from steps.payables.formats.page.numbers import decimal_mark, find_numbers, printed_values
-from steps.payables.formats.page.rules import read_page
+from steps.payables.formats.page.rules import read_page, read_values
 from steps.payables.formats.xml import read_xml
 from steps.payables.invoice import Invoice, Proposal
 from steps.payables.money import figure
@@ -31,9 +32,15 @@ def read_pdf(data: bytes) -> tuple[Invoice | Proposal, list[str]]:
         reading = read_page(extract_text(data))
         return reading.values, [*reading.doubts, *reading.warnings]
     try:
-        return invoice, find_contradictions(invoice, extract_text(data))
+        text = extract_text(data)
     except UnreadableError as error:
         return invoice, [f"Its XML could not be checked against its page. {error}"]
+    audited = audit(text, invoice, hybrid=True)
+    invoice.printed_numbers = audited.numbers
+    differences = find_contradictions(invoice, text)
+    # Where the totals differ, every amount is unexplained, and the difference says it better.
+    leftovers = (each for each in audited.leftovers if not (differences and each.startswith(AMOUNT)))
+    return invoice, [*differences, *leftovers]
 
 
 def _attached_invoice(data: bytes) -> Invoice | None:
@@ -83,7 +90,7 @@ def find_contradictions(invoice: Invoice, text: Text) -> list[str]:
 
 
 def _differences(invoice: Invoice, text: Text) -> Iterator[tuple[str, str, object]]:
-    reading = read_page(text)
+    reading = read_values(text)
     page = reading.values
     if reading.numbers and loose(invoice.number) not in map(loose, reading.numbers):
         yield "the number", " or ".join(reading.numbers[:5]), invoice.number

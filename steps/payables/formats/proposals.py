@@ -7,11 +7,12 @@ from decimal import Decimal
 
 from connectors.erp.normalization import loose, strict
 from steps.payables.formats.page.accounts import is_iban, looks_like_iban
+from steps.payables.formats.page.audit import audit
 from steps.payables.formats.page.currencies import currencies_meant
 from steps.payables.formats.page.dates import date_orders, find_dates
 from steps.payables.formats.page.layout import Text, fold, plain
 from steps.payables.formats.page.numbers import printed_values
-from steps.payables.formats.page.rules import read_page
+from steps.payables.formats.page.rules import read_values
 from steps.payables.formats.page.terms import due_by
 from steps.payables.formats.xml import complete_totals
 from steps.payables.invoice import Invoice, Proposal
@@ -50,9 +51,13 @@ def check_proposal(proposal: Proposal, page: Text | None = None) -> CheckedPropo
         return CheckedProposal(None if faults else invoice, faults)
     if page.blank or page.recognised:
         return CheckedProposal(None, ["It is a scan, so there is no text to check the values against. Key it in."])
-    reading = read_page(page)
+    reading = read_values(page)
     faults += [*_unprinted(proposal, page, reading.values), *_against_the_rules(proposal, reading.values)]
-    return CheckedProposal(None, faults) if faults else CheckedProposal(invoice, reading.warnings)
+    if faults or not invoice:
+        return CheckedProposal(None, faults)
+    audited = audit(page, invoice)
+    invoice.printed_numbers = audited.numbers
+    return CheckedProposal(invoice, [*reading.warnings, *audited.leftovers])
 
 
 def as_invoice(proposal: Proposal) -> Invoice | None:

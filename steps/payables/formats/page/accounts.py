@@ -32,8 +32,7 @@ def looks_like_iban(account: str) -> bool:
 
 def find_accounts(text: Text) -> list[str]:
     """IBANs, with any that is labelled as one and fails the check. Other account numbers only where there is none."""
-    ibans = [each for row in text.rows if not _DEBITED.search(row.folded) for each in _candidates(row.text)]
-    accounts = list(filter(is_iban, ibans))
+    accounts = [each for row in text.rows if not _DEBITED.search(row.folded) for each in find_ibans(row.text)]
     for cell, values in text.labelled(_IBAN):
         for value in () if _DEBITED.search(cell.row.folded) else values:
             printed = (
@@ -43,6 +42,10 @@ def find_accounts(text: Text) -> list[str]:
                 wrapped = _candidates(" ".join([value, *(each.text for each in cell.column(2) if each.text != value)]))
                 accounts.append(next(filter(is_iban, wrapped), printed[: _length(printed) or None]))
     return list(dict.fromkeys(accounts or _other_accounts(text)))
+
+
+def find_ibans(line: str) -> list[str]:
+    return list(filter(is_iban, _candidates(line)))
 
 
 def _length(account: str) -> int:

@@ -19,18 +19,6 @@ _CREDIT = (
     r"credit ?(?:note|memo|nota|factuur|invoice)|(?:kaufmannische )?gutschrift|stornorechnung|(?:facture d')?avoir"
     r"|note de credit|nota (?:de|di) (?:credito|abono|accredito)|(?:factura de )?abono"
 )
-_OTHER = (
-    r"pro[ -]?forma(?:[ -]?(?:invoice|rechnung|factuur))?|(?:facture|factura|fattura) pro[ -]?forma|quot(?:e|ation)"
-    r"|estimate|angebot|kostenvoranschlag|devis|offerte|presupuesto|preventivo|(?:payment )?reminder|(?:\d\. )?mahnung"
-    r"|zahlungserinnerung|relance|(?:betalings)?herinnering|aanmaning|sollecito|order confirmation|auftragsbestatigung"
-    r"|(?:account )?statement(?: of account)?|rechnungskorrektur|korrekturrechnung|corrected invoice|draft(?: invoice)?"
-    r"|facture rectificative|factura rectificativa"
-)
-# An invoice often cites these, so they count only on a page that is not also headed as one.
-_RELATED = re.compile(
-    r"remittance advice|delivery note|packing (?:slip|list)|purchase order|lieferschein|zahlungsavis|bon de livraison"
-    r"|pakbon|albaran|documento di trasporto"
-)
 _ASIDE = r"(?: \([^)]{1,40}\)){0,2}"
 _SELF_BILLED = re.compile(r"self[- ]?bill|selbst ausgestellt|gutschrifts?verfahren|autofactur|autofattura")
 
@@ -43,9 +31,13 @@ def _number_label(names: str) -> re.Pattern[str]:
     return label(rf"(?:{names})s?{_ASIDE}[ -]{{0,3}}{_NO}|{_NO} ?{_OF}(?:{names})|(?:{names}){_ASIDE}(?=:|[ -]+\S*\d)")
 
 
-_INVOICE_TITLE, _CREDIT_TITLE, _OTHER_TITLE = _title(_INVOICE), _title(_CREDIT), _title(_OTHER)
+_INVOICE_TITLE, _CREDIT_TITLE = _title(_INVOICE), _title(_CREDIT)
 _INVOICE_NUMBER, _CREDIT_NUMBER = _number_label(rf"{_INVOICE}|inv\.?|rechn?\.|re\.|rg\.?"), _number_label(_CREDIT)
-_OTHER_NUMBER = _number_label(f"{_OTHER}|{_CREDIT}")
+_BARE_TITLE = re.compile(
+    r"(?:(?:(?:tax|vat|commercial|sales|retail|final) )?invoice"
+    r"|(?:handels|teil|schluss|abschlags|waren|sammel|miet|bau|kosten)?rechnung(?: bau)?"
+    rf"|facture|factuur|factura|fattura|{_CREDIT})(?: (?:invoice|rechnung|facture|selbst ausgestellte rechnung))?"
+)
 _DOCUMENT_NUMBER = label(rf"(?:document|beleg|dokument)[ -]?{_NO}|{_NO} ?{_OF}documento?")
 _BARE_NUMBER = re.compile(rf"^{_NO}(?![a-z])")
 _ORDER = re.compile(
@@ -72,29 +64,31 @@ _BEFORE_DATE = re.compile(r"(?:(?:[a-z]{3,10},|le|den|am) )?")
 
 
 def find_titles(text: Text) -> dict[str, str]:
-    """The words by which it calls itself an "invoice", a "credit_note" or some "other" kind of document."""
+    """The words by which it calls itself an "invoice" or a "credit_note"."""
     titles: dict[str, str] = {}
     first = [cell for cell in text.cells if cell.row.page == text.rows[0].page]
     tallest = max((cell.height for cell in first if _INVOICE_TITLE.match(cell.folded)), default=0)
     for cell in first:
-        for kind, pattern in (("other", _OTHER_TITLE), ("credit_note", _CREDIT_TITLE), ("invoice", _INVOICE_TITLE)):
+        for kind, pattern in (("credit_note", _CREDIT_TITLE), ("invoice", _INVOICE_TITLE)):
             if pattern.match(cell.folded):
-                # An invoice may cite a quote or a credit note, but lower down and in no larger type than its title.
+                # An invoice may cite a credit note, but lower down and in no larger type than its title.
                 if kind == "invoice" or "invoice" not in titles or cell.height > tallest:
                     titles.setdefault(kind, cell.text)
                 break
-    if not any(re.fullmatch(rf"(?:{_INVOICE}|{_CREDIT})\.?", cell.folded) for cell in first):
-        for cell in first:
-            if _RELATED.fullmatch(cell.folded) and cell.height >= tallest and not cell.beside and cell.row.index < 5:
-                titles.setdefault("other", cell.text)
     if "credit_note" in titles and _SELF_BILLED.search(text.folded):
         titles["invoice"] = titles.pop("credit_note")
     return titles
 
 
+def is_title(words: str) -> bool:
+    """Whether it says "Invoice" or "Credit note", with no more than a number and a date."""
+    rest = re.sub(rf"\S*\d\S*|(?<![a-z])(?:{_NO}|{_ISSUED})(?![a-z])", " ", DATE.sub(" ", fold(words)))
+    return bool(_BARE_TITLE.fullmatch(" ".join(re.findall(r"[\w']+", rest))))
+
+
 def find_invoice_numbers(text: Text, credit: bool) -> dict[str, Cell]:
     """The candidates under the most telling kind of label. On a credit note, "Invoice no." is the credited one."""
-    kinds = (_INVOICE_TITLE, _CREDIT_TITLE, _OTHER_TITLE)
+    kinds = (_INVOICE_TITLE, _CREDIT_TITLE)
     titles = [cell for cell in text.cells if any(kind.match(cell.folded) for kind in kinds)]
     near = {each for title in titles for each in (title.beside, *title.column(2)) if each}
     near |= {cell for title in titles if title.row.next for cell in title.row.next.cells}
@@ -107,7 +101,7 @@ def find_invoice_numbers(text: Text, credit: bool) -> dict[str, Cell]:
     # In a row of labels, the bare word "Invoice" heads the number.
     heads = [cell for cell in titles if len(cell.row.cells) > 2 and not re.search(r"\d", cell.row.text)]
     return _references((cell, [cell.below.text]) for cell in heads if cell.below) or _references(
-        each for each in text.labelled(_OTHER_NUMBER) if each[0] in titles[:1]
+        each for each in text.labelled(_CREDIT_NUMBER) if each[0] in titles[:1]
     )
 
 

@@ -48,6 +48,8 @@ class Cell:
         self.folded = fold(self.text)
         self.left, self.right = self.words[0].left, self.words[-1].right
         self.height = max(word.height for word in self.words)
+        self.above: Cell | None = None
+        self.paragraph = [self]
 
     @property
     def beside(self) -> "Cell | None":
@@ -63,6 +65,16 @@ class Cell:
                 return nearest
             row = row.next
         return None
+
+    @property
+    def before(self) -> "Cell | None":
+        earlier = self.row.cells[: self.row.cells.index(self)]
+        return next((cell for cell in reversed(earlier) if cell.text not in (":", "#")), None)
+
+    @property
+    def sentences(self) -> list[str]:
+        """Those of its paragraph."""
+        return re.split(r"(?<=[^\W\d]{4}[.!?]|\d{4}\.) (?=[A-Z])| [|•·] ", " ".join(x.text for x in self.paragraph))
 
     def column(self, most: int) -> Iterator["Cell"]:
         """The cells under this one, as far as the first gap."""
@@ -92,12 +104,17 @@ class Row:
     def folded(self) -> str:
         return fold(self.text)
 
+    def adjoins_next(self, lines: float = 1.9) -> bool:
+        return bool(self.next and self.next.middle - self.middle < lines * self.cells[0].height)
+
 
 @dataclass(frozen=True)
 class Text:
     rows: list[Row]
     recognised: bool
     """Whether it is a scanner's reading of a picture."""
+    marks: Sequence[tuple[int, str]] = ()
+    """What the pages show besides their text, such as a stamp or a picture: the page, and what it is."""
 
     @cached_property
     def cells(self) -> list[Cell]:
@@ -138,7 +155,7 @@ def lay_out(pages: Sequence[dict[str, Any]]) -> Text:
         words = [Word(plain(text)[:_MAX_LETTERS], *place) for text, *place in page["words"]]
         lines = list(_lines(words))
         if margin := page["margin"].split():
-            foot = lines[-1][0].middle + 1000
+            foot = lines[-1][0].middle + 1000 if lines else 0
             lines.append([Word(plain(text)[:_MAX_LETTERS], at, at + 1, foot, 1) for at, text in enumerate(margin)])
         for line in lines:
             cells = list(_cells(line))
@@ -148,7 +165,25 @@ def lay_out(pages: Sequence[dict[str, Any]]) -> Text:
                 if rows and rows[-1].page == number:
                     rows[-1].next = row
                 rows.append(row)
-    return Text(rows, recognised=any(page["recognised"] for page in pages))
+    for cell in (cell for row in rows for cell in row.cells):
+        _link(cell)
+    marks = [(number, mark) for number, page in enumerate(pages) for mark in page.get("marks", ())]
+    return Text(rows, any(page["recognised"] for page in pages), marks)
+
+
+def _link(cell: Cell) -> None:
+    """A long line wraps on to the one below, and so does a value beside its label."""
+    if not (below := cell.below):
+        return
+    below.above = cell
+    label = cell.before
+    valued = label and not below.before and below.text.isupper() == cell.text.isupper() and cell.words[1:]
+    wraps = (len(cell.words) >= 6 or (valued and label and len(label.words) < 4)) and cell.text[-1] not in ".!?:"
+    wraps = wraps and not (re.search(r"[\d)]$", cell.text) and not below.text[0].islower())
+    close = abs(below.left - cell.left) < 12 and below.row.middle - cell.row.middle < 1.9 * cell.height
+    if wraps and close and abs(below.height - cell.height) < 1 and len(cell.paragraph) < 8:
+        cell.paragraph.append(below)
+        below.paragraph = cell.paragraph
 
 
 def _lines(words: list[Word]) -> Iterator[list[Word]]:

@@ -23,7 +23,7 @@ _LEGAL_FORM = (
     r"|a\.G\.|Corp\.?|Corporation|PLC|plc|B\.?V\.?|N\.?V\.?|V\.?O\.?F\.?|BVBA|SARL|S\.A\.R\.L\.?|Sàrl|SASU?|S\.A\.S\.?|EURL|S\.?A\.?"
     r"|S\.?L\.?U?\.?|S\.?[Rr]\.?[Ll]\.?|S\.?[Pp]\.?A\.?|S\.n\.c\.?|S\.a\.s\.?|AB|ApS|A/S|Oy"
 )
-_COMPANY = re.compile(rf"(?:[^\W_][\w&'.+-]*,? (?:& )?){{1,6}}(?:{_LEGAL_FORM})(?=$|[ ,;])")
+COMPANY = re.compile(rf"(?:[^\W_][\w&'.+-]*,? (?:& )?){{1,6}}(?:{_LEGAL_FORM})(?=$|[ ,;])")
 _BANK = re.compile(r"bank|banque|banc[ao]|sparkasse")
 # What a firm prints about itself, and not about its customer.
 _LETTERHEAD = re.compile(
@@ -40,6 +40,9 @@ _VAT = re.compile(
 _VAT_ID = re.compile(
     r"(?:CHE[ -]?\d{3}\.?\d{3}\.?\d{3}|[A-Z]{2}[ -]?[A-Z]{0,2}\d(?:[ .]?\d){6,11}(?:\.?[A-Z]{1,2}(?:\d\d)?)?"
     r"|[A-Z]-?\d{7}[\dA-Z]|\d{11})(?!\w)"
+)
+_POSTCODE = re.compile(
+    r"\b\d{4,5} (?:[A-Z]{2} )?[A-Z][^\W\d]+|\b[A-Z]{2,3},? \d{4,5}\b|\b[A-Z]{1,2}\d[A-Z\d]? \d[A-Z]{2}\b"
 )
 _THEIRS = re.compile(r"\b(?:your|customer|buyer|client|ihre|kunden?|votre|uw|klant|cliente)\b")
 
@@ -61,6 +64,21 @@ def find_seller(text: Text) -> tuple[str | None, str | None]:
     found = [each for each in _vat_ids(text) if each[0] in seller_cells or each[0] not in buyer_cells]
     ids = {each for cell, each in found if cell in seller_cells} or {each for _, each in found}
     return name, ids.pop() if len(ids) == 1 and name else None
+
+
+def party_cells(text: Text, seller: str | None) -> dict[Cell, bool]:
+    """The names and addresses. True for a cell that is surely part of one: a name, or a line above the postcode."""
+    cells: dict[Cell, bool] = {}
+    for cell in text.cells:
+        named = bool(seller and (seller in cell.text or (len(cell.text) > 3 and cell.text in seller)))
+        block = [cell, *cell.column(6)]
+        places = [at for at, each in enumerate(block) if _POSTCODE.search(each.text)]
+        if named or COMPANY.match(cell.text) or _SELLER.match(cell.folded) or _BUYER.match(cell.folded):
+            for at, each in enumerate(block):
+                cells[each] = cells.get(each) or at <= (places[0] + 1 if places else 0)
+        elif places and places[0] <= 4:
+            cells.update({each: cells.get(each, False) for each in block[: places[0] + 2]})
+    return cells
 
 
 def _block(cell: Cell, heading: re.Pattern[str]) -> list[tuple[Cell, str]]:
@@ -91,8 +109,8 @@ def _names_in(block: list[tuple[Cell, str]]) -> list[str]:
     """Two where a company follows the first line, since that may be a person or the start of a wrapped name."""
     if (name := _first_name(block)) is None:
         return []
-    later = (_COMPANY.match(line) for _, line in block[:4] if line != name)
-    return [name] if _COMPANY.match(name) else [name, *(match[0] for match in later if match)]
+    later = (COMPANY.match(line) for _, line in block[:4] if line != name)
+    return [name] if COMPANY.match(name) else [name, *(match[0] for match in later if match)]
 
 
 def _first_name(block: list[tuple[Cell, str]]) -> str | None:
@@ -103,14 +121,14 @@ def _first_name(block: list[tuple[Cell, str]]) -> str | None:
                 return None  # The name wraps, and its label stands beside the middle of it.
             return line[match.end() :] or (cell.beside.text if cell.beside else None)
         if ":" not in line and not (cell.beside and cell.beside.text.startswith(":")):
-            company = _COMPANY.match(line)
+            company = COMPANY.match(line)
             name = company[0] if company and line[company.end() :][:1] == "," else line
             return name if re.match(r"[^\W\d]", name) and not re.search(r"\d{3}", name) else None
     return None
 
 
 def _company(cell: Cell) -> str | None:
-    match = _COMPANY.match(cell.text)
+    match = COMPANY.match(cell.text)
     if not match or _BANK.search(fold(match[0])) or sum(word.islower() for word in match[0].split()) > 2:
         return None
     # "Rohstoff AG Salzgitter" goes on after its legal form.

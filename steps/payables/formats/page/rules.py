@@ -9,7 +9,8 @@ from typing import Literal, TypeVar
 
 from steps.payables.formats.page import heading
 from steps.payables.formats.page.accounts import find_accounts
-from steps.payables.formats.page.captions import CaptionedAmount, find_entries
+from steps.payables.formats.page.audit import audit
+from steps.payables.formats.page.captions import find_entries
 from steps.payables.formats.page.currencies import code_of, currencies_meant, stated_currencies
 from steps.payables.formats.page.dates import EITHER, Order, Printed, date_orders, evident_orders
 from steps.payables.formats.page.layout import Text, fold
@@ -25,17 +26,6 @@ T = TypeVar("T")
 _RATE = r"(?<![\d.,])(?:[1-9]\d?(?:[.,]\d+)?) ?%"
 _TAX = r"\b(?:vat|tax|gst|ust|mwst|umsatzsteuer|mehrwertsteuer|tva|btw|iva)\b"
 _TAXED = re.compile(rf"{_TAX}.{{0,20}}{_RATE}|{_RATE}.{{0,12}}{_TAX}")
-_PAID = re.compile(
-    r"(?:^|   )(?:paid|bezahlt|payee?|acquittee?|betaald|voldaan|pagad[ao]|pagat[ao])[.!]?(?:$|   (?!.*\d))"
-    r"|paid (?:in full|with thanks)|(?:has been|was|is) (?:already )?paid|do not pay|vooruitbetaald met"
-    r"|bereits (?:beglichen|bezahlt)\b(?!.*\d,\d\d)"
-    r"|dankend erhalten|facture (?:acquittee|payee|reglee)|(?:is|reeds|al) (?:betaald|voldaan)\b(?!.*\d,\d\d)"
-    r"|factura pagada|fattura (?:pagata|saldata)",
-    re.MULTILINE,
-)
-_EARLY_PAYMENT = re.compile(r"skonto|discount|escompte|korting|descuento|sconto")
-_CONDITION = re.compile(r"\b(?:if|unless|until|once|wenn|falls|sofern|sollten?|si|indien|als|se)\b")
-_PAID_BY = re.compile(r"\b(?:ideal|paypal|visa|mastercard|amex|credit ?card|kreditkarte|carte bancaire|tarjeta)\b")
 
 
 @dataclass
@@ -62,6 +52,15 @@ def read_page(text: Text) -> PageReading:
         return PageReading(doubts=["It is a scan or a picture, with no text to read. Key it in."])
     if text.recognised:
         return PageReading(doubts=["It is a scan, and a scanner's reading of it is not trusted. Key it in."])
+    reading = read_values(text)
+    audited = audit(text, reading.values)
+    reading.warnings += audited.leftovers
+    reading.values.printed_numbers = audited.numbers
+    return reading
+
+
+def read_values(text: Text) -> PageReading:
+    """With no regard for whatever else the page says."""
     reading = PageReading()
     values = reading.values
     titles = heading.find_titles(text)
@@ -121,48 +120,16 @@ def _read_amounts(text: Text, reading: PageReading) -> None:
         entries = [each for each in entries if code_of(each.sign) in (None, values.currency)]
     lines = find_lines(text, mark)
     line_total = sum((line.net for line in lines if line.net), Decimal(0)) if lines else None
-    sums = find_sums(entries, _amounts(text, mark), line_total, taxed=bool(_TAXED.search(text.folded)))
+    printed = {abs(x.value) for row in text.rows for x in find_numbers(row.text, mark) if x.money}
+    sums = find_sums(entries, printed, line_total, taxed=bool(_TAXED.search(text.folded)))
     values.net, values.tax, values.total = sums.net, sums.tax, sums.total
     values.prepaid, values.rounding, values.payable = sums.prepaid, sums.rounding, sums.payable
     reading.doubts += sums.doubts
     if line_total is not None and sums.net is not None and (steps := adjustments(entries, line_total, sums.net)):
         values.lines, (values.allowances, values.charges) = lines, steps
-    if sums.payable != 0 and (words := _says_paid(text, sums.payable, entries, mark)):
-        reading.warnings.append(f'It may be paid already: its page says "{words}".')
-
-
-def _amounts(text: Text, mark: str | None) -> dict[Decimal, int]:
-    """Each with its last row. Terms for early payment are left out, and so are the rows of a table of tax rates."""
-    found = {}
-    for row in text.rows:
-        amounts = [abs(each.value) for each in find_numbers(row.text, mark) if each.money]
-        if len(amounts) < 3 and not _EARLY_PAYMENT.search(row.folded):
-            found.update(dict.fromkeys(amounts, row.index))
-    return found
-
-
-def _says_paid(text: Text, payable: Decimal | None, entries: list[CaptionedAmount], mark: str | None) -> str | None:
-    captioned = {each.row for each in entries}
-    for row in text.rows:
-        if (
-            row.index not in captioned
-            and not _CONDITION.search(row.folded)
-            and (
-                _PAID.search(row.folded)
-                or (
-                    _PAID_BY.search(row.folded)
-                    and any(abs(each.value) == payable for each in find_numbers(row.text, mark))
-                )
-            )
-        ):
-            return " ".join(row.text.split())[:120]
-    return None
 
 
 def _kind(titles: dict[str, str], reading: PageReading) -> Literal["invoice", "credit_note"] | None:
-    if "other" in titles:
-        reading.warnings.append(f'It is headed "{titles["other"][:60]}", so it may not be an invoice to pay.')
-        return None
     if "credit_note" not in titles:
         return "invoice" if titles or reading.numbers else None
     if fold(titles["credit_note"]).startswith("gutschrift") and (reading.values.total or 0) >= 0:

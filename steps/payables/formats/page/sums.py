@@ -1,7 +1,7 @@
 """Picks the totals out of a page's amounts by arithmetic: net and tax must make the total."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import accumulate
@@ -31,9 +31,9 @@ class PageSums:
 
 
 def find_sums(
-    entries: Sequence[CaptionedAmount], amounts: Mapping[Decimal, int], lines: Decimal | None, taxed: bool
+    entries: Sequence[CaptionedAmount], amounts: set[Decimal], lines: Decimal | None, taxed: bool
 ) -> PageSums:
-    """`amounts` has the last row of each amount, captioned or not. `taxed` is whether a rate above 0 is mentioned."""
+    """`amounts` are all that it prints, captioned or not. `taxed` is whether a rate above 0 is mentioned."""
     if len(entries) > MAX_ENTRIES:
         return PageSums(doubts=[f"It prints more than {MAX_ENTRIES} sums, too many to tell which is its total."])
     proofs = _proofs(entries, lines, taxed)
@@ -57,9 +57,8 @@ def find_sums(
         if "gross" not in said and not {"total", "due"} <= said and len(said) > 1:
             sums.total = None
             return sums
-    row = min(each.row for each in _of(entries, "gross", "total", "due") if each.value == total)
     captioned = {abs(each.value) for each in entries} | {abs(sums.net or _ZERO), abs(sums.tax or _ZERO)}
-    _settle_payable(sums, total, entries, {each for each in amounts if amounts[each] >= row} - captioned)
+    _settle_payable(sums, total, entries, amounts - captioned)
     return sums
 
 
@@ -72,14 +71,14 @@ def _of(entries: Sequence[CaptionedAmount], *roles: Role) -> list[CaptionedAmoun
     return [each for each in entries if each.role in roles]
 
 
-def _stretches(entries: Sequence[CaptionedAmount]) -> Iterator[Sequence[CaptionedAmount]]:
+def stretches(entries: Sequence[CaptionedAmount]) -> Iterator[Sequence[CaptionedAmount]]:
     """Each few that follow one another, since a page may print both the parts and their sum."""
     return (entries[start:end] for start in range(len(entries)) for end in range(start + 1, len(entries) + 1)[:5])
 
 
 def _adjustments(entries: Sequence[CaptionedAmount]) -> Iterator[tuple[Decimal, Decimal]]:
     yield _ZERO, _ZERO
-    for stretch in _stretches(_of(entries, "discount", "charge")[-8:]):
+    for stretch in stretches(_of(entries, "discount", "charge")[-8:]):
         less = sum((abs(each.value) for each in _of(stretch, "discount")), _ZERO)
         yield less, sum((each.value for each in _of(stretch, "charge")), _ZERO)
 
@@ -89,7 +88,7 @@ def _proofs(
 ) -> dict[Decimal, list[tuple[Decimal, Decimal]]]:
     """For each printed total, the pairs of net amount and tax that make it."""
     tax_entries = _of(entries, "tax")
-    taxes = {sum((each.value for each in stretch), _ZERO) for stretch in _stretches(tax_entries)}
+    taxes = {sum((each.value for each in stretch), _ZERO) for stretch in stretches(tax_entries)}
     if tax_entries and not tax_entries[-1].value:
         taxes.add(_ZERO)
     elif any(taxes) or taxed:
@@ -149,21 +148,17 @@ def _total_candidates(
 
 
 def _settle_payable(sums: PageSums, total: Decimal, entries: Sequence[CaptionedAmount], stray: set[Decimal]) -> None:
-    """`stray` are the amounts after the total whose captions are not known."""
+    """`stray` are the amounts whose captions are not known."""
     due = {each.value for each in _of(entries, "due")}
     payments = [each for each in _of(entries, "paid") if each.value]
     direction = -1 if total < 0 else 1
-    paid = [direction * sum((abs(each.value) for each in stretch), _ZERO) for stretch in _stretches(payments)]
+    paid = [direction * sum((abs(each.value) for each in stretch), _ZERO) for stretch in stretches(payments)]
     if len(due) > 1 and total in due and total - (rest := min(due - {total}, key=abs)) in paid and len(due) == 2:
         due = {rest}  # "Total to pay", then a payment, then the balance.
     if len(due) > 1:
         sums.doubts.append(f"The amount to pay could be {' or '.join(map(figure, sorted(due)[:5]))}.")
     elif not due and not payments:
-        if parts := sorted(each for each in stray if each and abs(total) - each in stray):
-            split = f"{figure(parts[0])} and {figure(abs(total) - parts[0])}"
-            sums.doubts.append(f"It splits its total into {split}, so part may be paid or not yet due.")
-        else:
-            sums.payable = total
+        sums.payable = total
     elif not due or (due == {total} and payments):
         sums.doubts.append(f"It mentions a payment of {figure(abs(payments[0].value))}, but not what is left to pay.")
     else:

@@ -1,0 +1,166 @@
+"""The words of a routine invoice, folded, in the six languages of the rules.
+
+A word that is missing here causes a hold, never a payment. So `ROUTINE` must have no negation, nothing that says a
+thing is done, new or different, and no name of another kind of document.
+"""
+
+import re
+from functools import lru_cache
+
+from steps.payables.formats.page.currencies import SIGN
+from steps.payables.formats.page.dates import DATE
+from steps.payables.formats.page.layout import fold
+from steps.payables.formats.page.terms import DAYS, DISCOUNT
+
+_ROUTINE = """
+an and are as at be by each for from in is it its of on or our per the this to us we with within you your all above
+below following please kindly make made send include use using when via must should will can days day date dated number
+no nr ref reference id code name details information info summary description item items qty quantity unit price rate
+amount amounts prices total subtotal net gross tax vat gst sales invoice invoices related incoterm incoterms germany
+france until immediate mail regulatory general bill billed billing ship shipping sold order purchase po customer client
+supplier seller vendor buyer address contact phone tel fax email web page notes note terms conditions payment payments
+pay payable due balance remit remittance instructions method methods bank banking account acct sort routing aba ach wire
+transfer bacs eft bsb swift bic iban branch check checks cheque cheques currency issue issued original commercial final
+upon receipt strictly communication delivery services service goods charges registered office company registration
+project job attn attention full exempt included excluded incl excl respect
+
+der die das den dem des ein eine einer und oder im am auf aus bis zum zur zu bei mit von vom fur nach ab wir sie ihnen
+ihre ihr ihrer uns unser unsere unserer unseren ist sind bitte bitten innerhalb binnen tagen tage unten folgende
+folgendes genannte angegebene angabe angeben geben unter uberweisen uberweisung bankuberweisung zahlen zahlbar zahlung
+zahlungen fallig falligkeit sofort netto brutto rein betrag betrage rechnung handelsrechnung konto kontonr kto blz
+bankverbindung bankverbindungen verwendungszweck referenz datum nummer seite kunde kunden kaufer verkaufer lieferant
+bestellung auftrag lieferung leistung leistungen entspricht gemaß gemass laut erlauben stellen berechnen positionen typ
+weitere codiert kategorie hinweis hinweise bemerkung bemerkungen betreff inhalt beschreibung art pos menge preis summe
+summen ust mwst steuer bedingungen informationen daten ziel form weise empfanger anschrift adresse wahrung sepa
+spatestens erhalt beleg positions
+
+le la les de du un une et ou au aux en par pour sur sous dans nous vous votre vos notre nos est merci veuillez ci
+dessous avant jours fin mois facture facturation paiement reglement regler payer virement bancaire bancaires banque
+compte coordonnees rib mode modes echeance limite montant montants numero commande livraison designation ht ttc tva
+reception marche liee immediat somme suivant collectee vente comptant rappeler indiquer ordre
+
+het een van op aan voor met naar wij uw ons onze te dagen graag gelieve verzoeken factuur bedrag betalen betaling
+voldoen je jouw rekening onder vermelding ovv btw totaal klant termijn gegevens
+
+el los las del al por para con su nuestra favor dias factura pago pagar forma emision transferencia bancaria cuenta
+banco pedido importe fecha vencimiento cliente datos condiciones iva
+
+il lo di da entro giorni gg fattura pagamento pagare bonifico bancario banca conto importo data scadenza modalita ordine
+condizioni coordinate bancarie totale
+"""
+ROUTINE = frozenset(_ROUTINE.split())
+
+SET_PHRASE = re.compile(
+    r"thank(?:s| you)(?: for your (?:business|order|custom|prompt payment)|\W*$)|\b(?:be|is) (?:paid|received|settled)"
+    r"(?= (?:within|by|to|in))|no later than|ohne (?:abzug|abschlag)|without deduction|computer.generated"
+    r"|(?:vielen )?dank fur ihren? (?:auftrag|bestellung|einkauf)|(?:tva|vat)[ \d%]* (?:acquittee|payee) sur les \w+"
+    r"|(?:rabatt|entgeltminderung)\w*.{0,40}bonusvereinbarungen|(?:pas d'|aucun |sans )escompte.*"
+    r"|reverse charge|steuerschuldnerschaft des leistungsempfangers|btw verlegd|autoliquidation"
+    r"|(?<=[a-z] )quot(?:e|ing)|over te maken|duty (?:un)?paid|droits (?:non )?acquittes|powered by \w+"
+    r"|rechnung gemaß \w+"
+)
+"""Routine as a whole, though not word by word."""
+
+PAYMENT = re.compile(
+    r"\b(?:\w*pa(?:y(?:s|ments?|able|ee|ing|pal|out)?|id)\b|remit|settle|ow(?:e[ds]?|ing)\b|due\b|balance|funds|money"
+    r"|cash|che(?:ck|que)s?\b|card\b|debit|credit"
+    r"|charged|collect|deduct|less\b|deposit|retain|retent|with[h]|offset|refund|waive|assign|factor(?:ing|ed|s)?\b"
+    r"|receiv|benefici|status|proceeds|wire\b|transfer"
+    r"|\w*zahl(?:ung|bar|en|t|e\b)|\w*uberw[ie]|beglich|begleich|abgebucht|abbuch|lastschrift|eingezogen|einzug"
+    r"|abg?e?tret"
+    r"|forderung|einbehalt|verrechn|guthaben|abz[ug]|erhalten"
+    r"|paie|paye[rsz]?\b|payee|regl[ée]|vire[rm]|vers[ée]|prelev|acquitt|acompte|retenue|cede|cession|creance|subrog"
+    r"|affactur"
+    r"|\w*beta+l|vold[oa]|overma|incass|afgeschreven|verreken|gecedeerd|vordering|ontvangen"
+    r"|pag[aou](?!ina)|abon[ao]|cobr|ingres|domicili|retenc|bonifico|sald[oa]|addebit|riten|acconto|anticip)\w*"
+)
+"""The subject of payment, whatever is said of it."""
+BANK = re.compile(
+    r"\b(?:\w*bank|banq|banc[ao]|account|acct|a/c|kto|giro|(?!skonto)\w*konto|compte|\w*rekening|cuenta|conto|iban)\w*"
+)
+DOCUMENT = re.compile(
+    r"\b(?:(?:invoice|bill)(?! to\b)|rechnung|^\w+(?<!ab)rechnung|facture|factuur|factura|fattura|documento?|dokument"
+    r"|cop(?:y|ie|ia)|kopie|dupli[ck]a\w*|draft|cancel\w*|void|storn\w*|reminder|\w*mahnung)\b"
+)
+
+CLAUSE = re.compile(
+    r"\b(?:late|overdue|past due|interest|penalt|verzug|rucklastschrift|retard|penalit|indemnit|rente|demora|mora\b"
+    r"|property|ownership|title|eigentum|propriete|eigendom|propiedad|proprieta|capital|kapital|stammkapital"
+    r"|franco de port|free shipping|we accept|accepted|accepte|modes? de reglement|pouvez regler|payment terms?\b"
+    r"|ignore this if|disregard this if)"
+)
+"""Standing terms that leave this payment as it is: late fees, retention of title, share capital, ways to pay."""
+ENQUIRY = re.compile(r"question|quer(?:y|ies)|[ei]nquir|fragen|einwande|vragen|terugvinden|pregunta|domande|keep this")
+HARMLESS = re.compile(
+    r"\b(?:bic|swift)\b|bank|sparkasse|thank|dank|merci|gracias|grazie|regards|sincerely|gru[ßs]|groet|dear|geehrte"
+    r"|cordial|signat"
+)
+IN_A_CLAUSE = re.compile(
+    r"pa(?:y|ie|g[ao])\w*|paid|due|balances?|charged|received|cards?|credit|che(?:ck|que)s?|\w*zahlung\w*|regle\w+"
+    r"|\w*betaling"
+    r"|forderungen|rucklastschrift"
+)
+"""The words about payment that such a clause may have."""
+
+OTHER_NUMBER = re.compile(
+    r"\b(?:tel|phone|mobile?|cell|fax|call|hotline|[tfmp]\b(?= ?[:.])|vat|tax|[et]in\b|abn|acn|gst|ust|uid|mwst"
+    r"|\w*steuer|tva|btw"
+    r"|iva|[cn]if\b|fiscal|sire[tn]|rcs|rsc|kvk|hr[ab]|rea\b|\w*regist|reg\b|company|gln|gtin|ean\b|duns|isbn|weee"
+    r"|eori|global"
+    r"|customer|client|kunde|klant|debtor|vendor|supplier|lieferant|member|invoice|inv\b|\w*rechnung|factu|fattura"
+    r"|credit note"
+    r"|order|ord\b|p\.? ?o\b|bestell|auftrag|commande|pedido|ordine|quot|angebot|devis|offerte|contra[ct]|vertrag"
+    r"|dossier"
+    r"|deliver|liefer|livraison|pakbon|shipment|tracking|waybill|consign|job|proje[ck]t|ticket|case\b|policy"
+    r"|licen[cs]e|meter"
+    r"|seri[ae]|s/n|item|part\b|art\b|artikel|sku|lot\b|batch|ref\b|referen|communication|zeichen|verwendungszweck"
+    r"|kenmerk|(?:referen|communication)[a-z ]*"
+    r"|box|postfach|postbus|cedex|zip|leitweg|beleg|dokument|document|period|zeitraum|lief\b)\w*(?: \S+){0,2}$"
+)
+"""Labels of numbers that are plainly not accounts."""
+NO_BANK_ACCOUNT = re.compile(
+    r"(?:customer|client|your|kunden) ?(?:account|konto)|.*\b(?=(?:ref|reference|verwendungszweck|tel|phone|fax"
+    r"|vat)(?: no| number)?$)"
+)
+BANK_CODE = re.compile(
+    r"\b(?:sort|routing|aba|rtn|blz|bankleitzahl|bsb|transit|swift|bic|ifsc|clearing)(?: (?:code|number|no|nr))?$"
+)
+PAYEE = re.compile(r"(?:\b(?:to|use|into|an|auf|aan|naar|sur)|ordre de|payee|beneficia\w+|status) ?:?$")
+"""The end of a label that takes its meaning from its value, such as "Pay to"."""
+TAX = re.compile(r"\b(?:vat|tax|gst|ust|mwst|\w*steuer|tva|btw|iva)")
+ADJUSTMENT = re.compile(
+    r"discount|rabatt|nachlass|abschlag|zuschlag|basisbetrag|fracht|freight|shipping|remise|korting"
+)
+CARRIED = re.compile(r"forward|[bc]/f|ubertrag|report|transport|suma y sigue|riporto")
+PREPAYMENT = frozenset({"advance", "deposit", "anzahlung", "acompte", "solde"})
+
+_NOT_WORDS = re.compile(rf"{SIGN}|\S+@\S+|(?:www\.|https?:)\S+|\S*\d\S*")
+
+
+@lru_cache(maxsize=4096)
+def words_of(said: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"[^\W\d_]{2,}", fold(_NOT_WORDS.sub(" ", said))))
+
+
+@lru_cache(maxsize=4096)
+def unknown_words(said: str) -> tuple[str, ...]:
+    said = SET_PHRASE.sub(" ", DATE.sub(" ", fold(re.sub(SIGN, " ", said))))
+    denied = ["no"] if re.search(r"\bno (?!de\b)[a-z]{2,}\b", said) else []
+    return (*denied, *(word for word in words_of(said) if not _is_routine(word)))
+
+
+def payment_words(said: str) -> list[str]:
+    """Those that are not routine."""
+    return list(filter(PAYMENT.match, unknown_words(said)))
+
+
+def is_standing_term(sentence: str) -> bool:
+    said = fold(sentence)
+    early = DISCOUNT.search(said) and (DAYS.search(said) or DATE.search(said) or re.search(r"skonto|escompte", said))
+    return bool(early or CLAUSE.search(said))
+
+
+def _is_routine(word: str) -> bool:
+    """German and Dutch join words, as in "Zahlungsziel"."""
+    cuts = (cut for cut in range(4, min(len(word), 30) - 1) if {word[:cut], word[:cut].removesuffix("s")} & ROUTINE)
+    return word in ROUTINE or any(word[cut:] == "nr" or (word[cut + 2 :] and _is_routine(word[cut:])) for cut in cuts)
