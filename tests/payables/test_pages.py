@@ -29,7 +29,7 @@ def changed(*pairs):
     "how",
     [
         {},
-        {"font": "OutboxHandler"},
+        {"font": "Courier"},
         {"font": "Times-Italic"},
         {"backwards": True},
         {"before": "0 0.9 -0.7 0 590 0 cm", "rotate": 90},
