@@ -128,10 +128,12 @@ def _record_change(incident: Incident, result: Result) -> None:
         return
     # A person who settles an unknown outcome need not say more than that it happened.
     value = result.load() if result.status == "done" else None
-    told = isinstance(value, dict) and value.keys() == Applied.model_fields.keys()
-    applied = Applied.model_validate(value) if told else Applied(code=0, said="", wait="2m", can_undo=None)
+    try:
+        applied = Applied.model_validate(value)
+    except ValueError:
+        applied = Applied(exit_code=0, said="", wait="2m", can_undo=None)
     outcome = "may have run" if result.status == "unknown" else "ran"
-    outcome += f" and exited with {applied.code}" if applied.code else ""
+    outcome += f" and exited with {applied.exit_code}" if applied.exit_code else ""
     if result.tool == apply_remedy.name:
         episode.attempts.append(
             RemedyAttempt(remedy=remedy, outcome=outcome, wait=applied.wait, can_undo=applied.can_undo)

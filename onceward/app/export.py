@@ -8,8 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from onceward.app.snapshot import RunSnapshot
-from onceward.app.timeline import read_entries
-from onceward.app.views import moment
+from onceward.app.timeline import in_order_of_time, read_entries
 from onceward.base.serialization import as_text, clip, plain
 from onceward.base.units import visible
 from onceward.ledger import queries
@@ -57,10 +56,9 @@ def _cell(value: Any) -> str:
 def _lines(ledger: Ledger, snapshot: RunSnapshot) -> Iterator[dict[str, Any]]:
     run = snapshot.row
     # What has been accepted belongs in the trail, though it has no place in the chain yet.
-    for entry in read_entries(ledger, run, 1, run.seq, unread=snapshot.unread):
-        answered_at = entry.data.get("answered_at")
+    for entry in in_order_of_time(read_entries(ledger, run, 1, run.seq, unread=snapshot.unread)):
         values = vars(entry) | {
-            "at": plain(moment(answered_at) if answered_at else entry.at),
+            "at": plain(entry.at),
             "tenant": run.tenant,
             "agent": run.agent,
             "parent": run.parent_id,

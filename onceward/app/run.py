@@ -289,6 +289,7 @@ class Run(Generic[Output]):
         """Say what became of a write whose outcome is unknown.
 
         "done": it happened, with `result`. "not_done": it did not, so send it. "failed": it did not; tell the model.
+        After a message or a stop nothing is sent again, and the call's `can_resend` is False.
         `attempt` is how many sends you have looked into. It is required once someone has answered for this call.
 
         A gated call needs an `actor` in its role. While the call's `sender` may still send it, the last two wait.
@@ -363,10 +364,10 @@ class Run(Generic[Output]):
     def _authorize(self, actor: str | None, act: Act) -> None:
         authorize(self._services.runtime, self._row, optional_actor(actor), act)
 
-    def _may_resolve(self, call: str, actor: str) -> bool:
+    def _may_resolve(self, call: str, actor: str, act: Act = "resolve") -> bool:
         run_id, number = self._own_call(call)
         try:
-            return self._authorize_call(RunSnapshot(self._ledger, run_id), number, actor, "resolve") is not None
+            return self._authorize_call(RunSnapshot(self._ledger, run_id), number, actor, act) is not None
         except NotAllowedError:
             return False
 

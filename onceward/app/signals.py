@@ -9,10 +9,10 @@ from onceward.ledger.commit import RunTransaction
 from onceward.ledger.kv import first_time
 from onceward.ledger.rows import call_id
 from onceward.state import facts as f
+from onceward.state.decide import why_no_message
 from onceward.state.run import Call, State
 
 MAX_KEPT_SIGNALS = 1000
-_FINAL = ("failed", "timed_out")
 
 
 @dataclass(frozen=True)
@@ -70,13 +70,8 @@ def _accepts(run: RunTransaction, state: State, signal: f.Fact) -> bool:
             raise ConflictError(f"{run_id} {'has ended' if state.ended else 'waits for none'}, and takes no signal.")
         case f.SignalReceived() if len(state.signals) >= MAX_KEPT_SIGNALS and not _is_awaited(state, signal):
             raise ConflictError(f"{run_id} has {MAX_KEPT_SIGNALS:,} signals that it has not received. Try again later.")
-        case f.MessageReceived() if state.ended and state.driver != "model":
-            raise ConflictError(f"{run_id} has ended, and has no model to take a message. Start a new run.")
-        case f.MessageReceived() if (state.ended or state.stopping) and state.parent and state.driver == "model":
-            # Its parent has its result, and could no longer stop it or pay for it.
-            raise ConflictError(f"{run_id} is a child run that has ended. Steer {state.parent.run}, or fork this one.")
-        case f.MessageReceived() if state.driver == "model" and (end := state.ended or state.stopping) in _FINAL:
-            raise ConflictError(f"{run_id} has ended as {end}, and takes no message. Fork it, or start anew.")
+        case f.MessageReceived() if why := why_no_message(state):
+            raise ConflictError(f"{run_id} {why}")
         case f.StopRequested():
             if state.ended not in (None, "cancelled"):
                 raise ConflictError(f"{run_id} has already ended as {state.ended}, so there is nothing to cancel.")

@@ -7,6 +7,7 @@ from typing import Any, Literal, cast
 
 from sqlalchemy import Connection
 
+from onceward.app.sent import latest_writes
 from onceward.app.timeline import read_entries
 from onceward.app.views import (
     CallView,
@@ -30,13 +31,15 @@ from onceward.ledger.drafts import read_draft
 from onceward.ledger.rows import RunRow, approval_id, call_id, split_call_id
 from onceward.ledger.store import Ledger
 from onceward.state import facts as f
-from onceward.state.decide import REASONS, Reason, Wait, decide, status_of
+from onceward.state.decide import REASONS, Reason, Status, Wait, decide, status_of, why_no_message
 from onceward.state.describe import describe_fact
 from onceward.state.run import Call, State
 
 WRITES_LISTED = 100
+_CALLS_SEARCHED = 40
 
 _OUTCOMES: dict[str, Literal["done", "unknown", "undone"]] = {"done": "done", "held": "unknown", "undone": "undone"}
+_TROUBLE_FIRST: tuple[Status, ...] = ("stuck", "failed", "timed_out", "waiting", "running", "cancelled", "completed")
 _TITLES: dict[NeedKind, str] = {
     "stuck": "The run is stuck",
     "budget": "The budget is used up",
@@ -182,10 +185,20 @@ class RunSnapshot:
         found = self.state.calls.get(split_call_id(call)[1])
         return self._open_call(found) if found else None
 
-    def children(self, latest: int) -> tuple[list[RunSummary], int]:
-        """The latest few, and how many there are."""
-        rows = self.descendants(queries.children)
-        return [RunSnapshot(self._ledger, row.id).summary() for row in rows[-latest:]], len(rows)
+    def children(self, limit: int) -> list[RunSummary]:
+        """Those in trouble first, then those at work, then the latest."""
+        if not self.has_children:
+            return []
+        with self._ledger.database.read() as connection:
+            found = queries.children_in_trouble_first(connection, self.row, limit)
+        return [RunSnapshot(self._ledger, each).summary() for each in found]
+
+    def children_by_status(self) -> dict[Status, int]:
+        if not self.has_children:
+            return {}
+        with self._ledger.database.read() as connection:
+            found = queries.children_by_status(connection, self.row)
+        return {status: found[status] for status in _TROUBLE_FIRST if status in found}
 
     def unresolved(self) -> list[CallView]:
         """Its own and its descendants'. A pending write is only unresolved once nothing waits for its result."""
@@ -229,6 +242,20 @@ class RunSnapshot:
         last = self.row.seq if limit is None else min(self.row.seq, after + limit)
         return list(read_entries(self._ledger, self.row, after + 1, last))
 
+    def accepted(self) -> list[TimelineEntry]:
+        """The acts that have been acknowledged, and that no worker has recorded yet."""
+        after = self.row.seq
+        return [x for x in read_entries(self._ledger, self.row, after + 1, after, unread=self.unread) if x.is_act]
+
+    def stop(self) -> TimelineEntry | None:
+        """The cancel, deadline or failure by which it has ended, or is ending."""
+        if (self.state.stopping or self.state.ended) in (None, "completed") or self.row.erased_at:
+            return None
+        after = self.row.seq
+        unread = read_entries(self._ledger, self.row, after + 1, after, unread=self.unread)
+        stops = [each for each in unread if each.kind == f.StopRequested.kind]
+        return stops[-1] if stops else next(map(self.entry, self._latest(f.StopRequested, 1)), None)
+
     def entry(self, seq: int) -> TimelineEntry:
         return self.entries(self._check_seq(seq) - 1, 1)[0]
 
@@ -249,6 +276,15 @@ class RunSnapshot:
         files = read_manifest(self._ledger.blobs, self.row.tenant, _manifest_of(entry))
         paths = saved["paths"] if (saved := entry.data.get("files")) else files
         return [files[path] for path in paths if path in files]
+
+    def new_files(self) -> list[File]:
+        """Those that its latest calls wrote since the last message, and that it still has. Newest first."""
+        if not self.state.workspace:
+            return []
+        since = max(self._latest(f.MessageReceived, 1), default=0)
+        saved = (self._fact(seq).files for seq in self._latest(f.CallSettled, _CALLS_SEARCHED) if seq > since)
+        held = read_manifest(self._ledger.blobs, self.row.tenant, self.state.workspace)
+        return [held[path] for path in dict.fromkeys(x for each in saved if each for x in each.paths) if path in held]
 
     def blob_of(self, seq: int) -> tuple[str, int] | None:
         """The digest and size of a fact's value, if that is too large to be inline."""
@@ -326,12 +362,18 @@ class RunSnapshot:
             open_calls=self.open_calls(),
             needs=self.needs(),
             unresolved=[each.id for each in self.unresolved()],
+            sent=latest_writes(self._ledger, self.row, self._projected_state),
+            children=self.children_by_status(),
             deadline=optional_moment(self.state.deadline_at),
             contradictions=self.contradictions(),
             unread=[text for fact in self.unread if (text := describe_fact(fact))],
             output_seq=self.state.reply_seq if self.output_content() and self.caught_up else None,
             messages=self.state.messages,
             model_retry_at=optional_moment(self.state.model_retry_at),
+            started_by=self._fact(self.row.origin_seq + 1).actor if not self.row.erased_at else None,
+            driver=self.state.driver,
+            takes_message=not (self.row.erased_at or self.state.driver == "call" or why_no_message(self.state)),
+            stopping=bool(self.state.stopping or self.state.ended),
         )
 
     def senders(self, call: Call) -> tuple[list[f.Fact], list[LiveSender]]:
@@ -357,6 +399,7 @@ class RunSnapshot:
             reason=(call.held_because or call.why) if call.hold != "approval" else None,
             until=moment(call.until) if call.until else None,
             in_doubt=call.in_doubt,
+            can_resend=call.can_resend,
             child=call.child,
             connector=call.awaits if call.hold == "reconnect" else None,
             attempts=call.attempts,
@@ -382,6 +425,12 @@ class RunSnapshot:
             actor=self.state.actor,
             alert=alert,
         )
+
+    def _latest(self, kind: type[f.Fact], limit: int) -> list[int]:
+        """The places of its latest facts of one kind, newest first."""
+        with self._ledger.database.read() as connection:
+            found = queries.latest_facts(connection, self.row, kind.kind, limit)
+        return [seq for _, seq, _ in found if seq <= self.row.seq]
 
     def _check_seq(self, seq: int) -> int:
         if not 0 < seq <= self.row.seq:

@@ -1,6 +1,7 @@
 """Folds a run's facts into timeline entries, for the export, the API, the console and the terminal."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 from onceward.app.views import TimelineEntry, moment
@@ -25,12 +26,19 @@ def read_entries(
         yield fold.entry(fact, seq, run.hops + 1, run.updated_at, None)
 
 
+def in_order_of_time(entries: Iterable[TimelineEntry]) -> Iterator[TimelineEntry]:
+    """Every commit empties the inbox, so an act is out of place only among the facts that were recorded with it."""
+    for _, together in groupby(entries, lambda entry: (entry.recorded_at, entry.hash is None)):
+        yield from sorted(together, key=lambda entry: entry.at)
+
+
 class _Calls:
     """Most facts name a call only by its number. Earlier ones tell its tool, its arguments and its rules."""
 
     def __init__(self) -> None:
         self.tools: dict[int, str] = {}
         self.args: dict[int, Any] = {}
+        self.titles: dict[int, str | None] = {}
         self.rules: dict[int, f.Rule] = {}
         """By the request's number."""
 
@@ -38,14 +46,16 @@ class _Calls:
         fields = vars(fact)
         for asked in fields.get("calls", ()):
             self.tools[asked.call], self.args[asked.call] = asked.tool, asked.args
+            self.titles[asked.call] = asked.title
         if fields.get("args") is not None:
             self.args[fields["call"]] = fields["args"]
+            self.titles[fields["call"]] = fields.get("title")
         if isinstance(fact, f.ApprovalRequested):
             self.rules[fact.request] = fact.rule
 
     def prepend(self, earlier: "_Calls") -> None:
         self.tools, self.args = earlier.tools | self.tools, earlier.args | self.args
-        self.rules = earlier.rules | self.rules
+        self.titles, self.rules = earlier.titles | self.titles, earlier.rules | self.rules
 
 
 class _Fold:
@@ -62,7 +72,8 @@ class _Fold:
         return TimelineEntry(
             seq=seq,
             hop=hop,
-            at=moment(at),
+            at=moment(fields.get("accepted_at") or fields.get("answered_at") or at),
+            recorded_at=at,
             kind=fact.kind,
             text=clip(text, 200),
             data=fact.model_dump(),
@@ -83,7 +94,7 @@ class _Fold:
                 earlier.learn(stored.fact)
             calls.prepend(earlier)
             self._read_from, step = start, step * 2
-        known = {"tool": calls.tools.get(number), "args": calls.args.get(number)}
+        known = {"tool": calls.tools.get(number), "args": calls.args.get(number), "title": calls.titles.get(number)}
         return {"call": number, "call_id": call_id(self._run.id, number), **known}
 
     def _decision(self, fact: f.Fact) -> dict[str, Any]:
@@ -108,6 +119,7 @@ class _Fold:
             case f.CallSettled():
                 if fact.status != "unknown":
                     self._calls.args.pop(fact.call, None)  # Or a long export would hold them all.
+                    self._calls.titles.pop(fact.call, None)
                 return {"decision": "repeated" if fact.repeated else fact.status, "reason": fact.error}
         return {"reason": getattr(fact, "reason", None)}
 

@@ -15,7 +15,7 @@ from onceward.definitions.messages import ResultStatus, Usage
 from onceward.ledger.approvals import RequestStatus
 from onceward.state.decide import Reason as Reason
 from onceward.state.decide import Status as Status
-from onceward.state.facts import Limits
+from onceward.state.facts import Driver, Limits
 
 Time = Annotated[
     datetime, PlainSerializer(plain, return_type=str), WithJsonSchema({"type": "string", "format": "date-time"})
@@ -25,6 +25,7 @@ _LAST_MOMENT = 2.5e11
 """In the year 9892. A timer may be set for later than `datetime` can hold."""
 
 CallStatus = Literal[ResultStatus, "waiting"]
+SentStatus = Literal["sending", "pending", "retrying", "unknown", "done", "failed", "undone"]
 NeedKind = Literal["unknown", "question", "pending", "held", "budget", "stuck", "reconnect"]
 
 
@@ -55,6 +56,8 @@ class CallView(View):
     until: Time | None
     in_doubt: bool
     """It was sent, and may have happened."""
+    can_resend: bool
+    """False after a message or a stop. `not_done` then sends nothing, and means the same as `failed`."""
     child: str | None
     """The id of the child run that it started."""
     connector: str | None
@@ -67,6 +70,37 @@ class CallView(View):
     """That worker's end cannot be seen from here, so a person must state it."""
     approval_id: str | None
     """The open request for its approval."""
+
+
+class SentWrite(View):
+    """A write that was sent, and how it has ended so far."""
+
+    id: str
+    run_id: str
+    title: str
+    tool: str
+    args: dict[str, Any]
+    sent_at: Time
+    """Its latest attempt."""
+    approvers: list[str]
+    undoes: str | None
+    """The id of the write that it undoes."""
+    status: SentStatus
+    """After "failed" and "retrying" it is known not to have happened."""
+    exit_code: int | None
+    """Its result's `exit_code`, unless that is 0."""
+    detail: str | None
+    """The start of its result, or what went wrong."""
+    result: Any = Field(exclude=True)
+    """Unless it is large."""
+
+    @property
+    def outcome(self) -> str:
+        """In words."""
+        if self.status == "done" and self.exit_code:
+            return f"Exited with {self.exit_code}"
+        words = {"sending": "Being sent", "pending": "Awaits its result", "retrying": "Not done yet"}
+        return (words | {"unknown": "Outcome unknown"}).get(self.status, self.status.capitalize())
 
 
 class CallOutcome(View):
@@ -110,7 +144,8 @@ class Need(View):
         if self.connector:
             return f"{self.kind}-{self.connector}"
         if self.call:
-            return f"{self.kind}-{self.call.id}-{self.call.attempts}{'-sender' if self.call.sender else ''}"
+            options = ("-sender" if self.call.sender else "") + ("" if self.call.can_resend else "-last")
+            return f"{self.kind}-{self.call.id}-{self.call.attempts}{options}"
         return f"{self.kind}-{self.run_id}"
 
 
@@ -157,6 +192,10 @@ class RunView(RunSummary):
     """Its own and its descendants'."""
     unresolved: list[str]
     """The ids of its own and its descendants' writes whose outcome is unknown."""
+    sent: list[SentWrite]
+    """The latest 20 writes of it and its descendants, newest first."""
+    children: dict[Status, int]
+    """How many of its child runs have each status."""
     deadline: Time | None
     contradictions: list[str]
     unread: list[str]
@@ -166,6 +205,13 @@ class RunView(RunSummary):
     messages: int = Field(exclude=True)
     """How many it has been sent."""
     model_retry_at: Time | None = Field(exclude=True)
+    started_by: str | None = Field(exclude=True)
+    """Or, for a fork, who forked it. A fork that the app's own code made still acts for `actor`."""
+    driver: Driver = Field(exclude=True)
+    takes_message: bool = Field(exclude=True)
+    """A model or a workflow would read one."""
+    stopping: bool = Field(exclude=True)
+    """It has been stopped or has ended, though it may still be cleaning up or undoing."""
 
 
 @dataclass(frozen=True)
@@ -231,6 +277,7 @@ class TimelineEntry(View):
     seq: int
     hop: int
     at: Time
+    """For a person's act, when it was acknowledged, which may be before the facts that are numbered ahead of it."""
     kind: str
     text: str
     """One line for a person; empty for bookkeeping. It may quote a model or a tool."""
@@ -240,6 +287,8 @@ class TimelineEntry(View):
     run_id: str = Field(exclude=True)
     inherited_from: str | None = Field(exclude=True)
     """The run in which it happened, if that is the origin of this fork."""
+    recorded_at: float = Field(exclude=True)
+    """The same for all the facts of one commit."""
     hash: str | None = Field(exclude=True)
     """None until a worker has recorded it."""
     actor: str | None = Field(None, exclude=True)
@@ -248,12 +297,18 @@ class TimelineEntry(View):
     call_id: str | None = Field(None, exclude=True)
     tool: str | None = Field(None, exclude=True)
     args: Any = Field(None, exclude=True)
+    title: str | None = Field(None, exclude=True)
     approval_id: str | None = Field(None, exclude=True)
     decision: str | None = Field(None, exclude=True)
     reason: str | None = Field(None, exclude=True)
     policy: list[dict[str, Any]] | None = Field(None, exclude=True)
     approvers: list[str] | None = Field(None, exclude=True)
     idempotency_key: str | None = Field(None, exclude=True)
+
+    @property
+    def is_act(self) -> bool:
+        """It came from outside the run."""
+        return bool(self.data.get("accepted_at") or self.data.get("answered_at"))
 
     def public(self) -> "TimelineEntry":
         """Without a provider's own blocks, and without the seed of the idempotency keys."""

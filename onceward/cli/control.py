@@ -122,8 +122,11 @@ def resolve(
     with open_app() as app:
         run = app.run_of(call, tenant=tenant)
         if outcome:
+            found = run.snapshot().open_call(call)
             run.resolve(call, outcome, attempt=attempt, result=value, note=note, actor=actor)
             screen.say(f"{call}: recorded as {outcome.replace('_', ' ')}.")
+            if outcome == "not_done" and found and not found.can_resend:
+                screen.say("It will not be sent again, since its run has been stopped or steered.")
         else:
             run.declare_worker_gone(call, actor=actor, note=note)
             screen.say(f"{call}: recorded that its worker is gone.")

@@ -151,6 +151,9 @@ class Prompts:
         if call.sender:
             show_sender(self._screen, call)
             choices = ["done", *(["worker gone"] if call.needs_worker_gone else []), "skip"]
+        elif not call.can_resend:
+            self._screen.say("Check the target first. It will not be sent again; 'failed' says that it did not happen.")
+            choices = ["done", "failed", "skip"]
         else:
             self._screen.say("Check the target first. 'not done' sends the call again; 'failed' does not.")
             choices = ["done", "not done", "failed", "skip"]

@@ -8,7 +8,8 @@ import typer
 
 from onceward import InvalidInputError, Run
 from onceward.app.application import MAX_PAGE
-from onceward.app.views import CallView, RunSummary, Status, TimelineEntry
+from onceward.app.timeline import in_order_of_time
+from onceward.app.views import CallView, RunView, SentWrite, Status, TimelineEntry
 from onceward.base.names import DEFAULT_TENANT
 from onceward.base.units import count
 from onceward.cli.command import As, ExitCode, Json, OnlyTenant, RunId, Tenant, login_name, open_app
@@ -79,9 +80,10 @@ def show(
             )
             return
         screen.value(_summary_rows(view))
-        _show_timeline(screen, TimelinePrinter(screen, app, run.agent), entries, everything)
+        _show_timeline(screen, TimelinePrinter(screen, app, run.agent), list(in_order_of_time(entries)), everything)
         sections = {
             "Accepted, and not yet read by a worker": view.unread or None,
+            "Latest writes": [_write_row(each) for each in reversed(view.sent)] or None,
             "Open calls": [_call_row(each) for each in view.open_calls] or None,
         }
         for heading, value in sections.items():
@@ -95,8 +97,8 @@ def show(
         show_status(screen, app, run, view, actor or login_name())
 
 
-def _summary_rows(view: RunSummary) -> dict[str, Any]:
-    by = f" by {view.actor}" if view.actor else ""
+def _summary_rows(view: RunView) -> dict[str, Any]:
+    by = f" by {view.started_by}" if view.started_by else ""
     rows = {
         "run": view.id,
         "agent": view.agent,
@@ -105,6 +107,7 @@ def _summary_rows(view: RunSummary) -> dict[str, Any]:
         "key": view.key,
         "child of": view.parent,
         "fork of": view.forked_from,
+        "children": ", ".join(f"{number:,} {status.replace('_', ' ')}" for status, number in view.children.items()),
         "used": _used(view.usage),
         "started": local_time(view.created_at) + by,
         "updated": local_time(view.updated_at),
@@ -125,6 +128,10 @@ def _show_timeline(screen: Screen, timeline: TimelinePrinter, entries: list[Time
         screen.say(f"--all shows {count(len(shown) - _LATEST, 'earlier line')}.", "dim")
         shown = shown[-_LATEST:]
     timeline.show(shown, clock=True)
+
+
+def _write_row(write: SentWrite) -> dict[str, str]:
+    return {"id": write.id, "write": write.title, "outcome": write.outcome}
 
 
 def _call_row(call: CallView) -> dict[str, str]:

@@ -78,7 +78,7 @@ class TimelinePrinter:
             who,
             " " * (max(self._column - who.cell_len, 0) + 2),
         )
-        failed = entry.kind == "call.settled" and entry.data["status"] != "done"
+        failed = entry.kind == "call.settled" and not entry.text.startswith(("Done", "Already done"))
         style = "red" if failed else _FACT_STYLES.get(entry.kind, "")
         text, room = one_line(entry.text), max(self._screen.width - head.cell_len, 20)
         if entry.kind == "call.intent":
@@ -224,6 +224,9 @@ def _show_unresolved(screen: Screen, call: CallView, who: str) -> None:
         show_wait_for_sender(screen, call, who)
         screen.heading("If the target shows that it happened:", "")
         screen.commands(f"onceward resolve {call.id} --done{options}")
+    elif not call.can_resend:
+        screen.heading("Check the target, then say whether it happened. It will not be sent again:", "")
+        screen.commands(*(f"onceward resolve {call.id} --{each}{options}" for each in ("done", "failed")))
     else:
         screen.heading("Check the target, then say what happened (--not-done sends it again, --failed does not):", "")
         screen.commands(*(f"onceward resolve {call.id} --{each}{options}" for each in ("done", "not-done", "failed")))

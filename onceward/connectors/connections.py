@@ -117,6 +117,8 @@ class Connections:
             )
         name, sealed = begun
         slot, code = self._slot(name, tenant, actor), query.get("code", "")
+        if query.get("error") == "access_denied":
+            raise IssuerError(f"{name} was not connected: consent was refused at the provider (access_denied).")
         if "error" in query or not is_header_value(code):
             raise IssuerError(f"{name} was not connected: the provider answered {query.get('error', 'no code'):.100}.")
         form = self._vault.open(sealed, (tenant, name, actor, "consent")) | {"code": code}
@@ -169,6 +171,13 @@ class Connections:
         if faults:
             raise ConfigurationError(f"{changed} re-encrypted, and {len(faults)} could not be. The first: {faults[0]}")
         return changed
+
+    def _begun(self, query: Mapping[str, str], *, actor: str, tenant: str) -> str | None:
+        """The connector that `finish` would connect."""
+        return grants.connector_of_oauth_state(self._grants.database, query.get("state", ""), tenant, actor)
+
+    def _waiters(self, name: str, limit: int, *, actor: str, tenant: str) -> list[str]:
+        return self._grants.waiters(self._slot(name, tenant, actor), limit)
 
     def _prepare(self, slot: Slot) -> None:
         """A process with the wrong key must not replace a grant by one that the workers cannot open."""

@@ -172,6 +172,13 @@ def states_of(connection: Connection, run_id: str, call: int) -> set[ClaimState]
     return set(connection.scalars(select(_claims.state).where(_of_call), {"of_run": run_id, "of_call": call}))
 
 
+def result_of(connection: Connection, run_id: str, call: int) -> tuple[ClaimState, int] | None:
+    """For a write that was made: whether it stands, and the place of its result."""
+    query = select(_claims.state, _claims.result_seq).where(_of_call, _claims.result_seq.is_not(None))
+    found = connection.execute(query.order_by(_claims.state.desc()), {"of_run": run_id, "of_call": call}).first()
+    return (found.state, found.result_seq) if found else None
+
+
 def is_undone(connection: Connection, run_id: str, call: int) -> bool:
     return "undone" in states_of(connection, run_id, call)
 

@@ -103,6 +103,8 @@ class RunTransaction:
         """Put a signal in the inbox, and return where the run will then stand."""
         if self.row.erased_at:
             return self.projected_state()  # A late answer must not bring content back.
+        if isinstance(signal, f.Act):
+            signal = signal.model_copy(update={"accepted_at": round(self.now, 3)})
         self.inbox.append(signal)
         self.row.unread += 1
         if isinstance(signal, f.MessageReceived) and signal.attached:

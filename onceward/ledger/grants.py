@@ -166,6 +166,12 @@ class Grants:
             query = select(waiters.tenant, waiters.connector, waiters.actor).distinct()
             return [Slot(*row) for row in connection.execute(query)]
 
+    def waiters(self, slot: Slot, limit: int) -> list[str]:
+        """The ids of runs that have asked to be woken when it is connected. Some may have been stopped since."""
+        query = select(schema.grant_waiters.c.run_id).where(_is(schema.grant_waiters, slot)).limit(limit)
+        with self.database.read() as connection:
+            return list(connection.scalars(query))
+
     def record_use(self, slot: Slot, source: str | None, detail: str) -> None:
         with self.database.write() as connection:
             add_event(connection, slot, self.database.now(connection), "used", source, detail)
@@ -202,6 +208,13 @@ def save_oauth_state(database: Database, state: str, tenant: str, actor: str, co
         connection.execute(delete(schema.handshakes).where(_oauth_states.expires_at <= now))
         row = {"digest": fingerprint(state), "tenant": tenant, "actor": actor, "connector": connector}
         connection.execute(schema.handshakes.insert(), {**row, "sealed": sealed, "expires_at": now + LIFETIME})
+
+
+def connector_of_oauth_state(database: Database, state: str, tenant: str, actor: str) -> str | None:
+    own = (_oauth_states.digest == fingerprint(state), _oauth_states.tenant == tenant, _oauth_states.actor == actor)
+    with database.read() as connection:
+        name: str | None = connection.scalar(select(_oauth_states.connector).where(*own))
+    return name
 
 
 def take_oauth_state(database: Database, state: str, tenant: str, actor: str) -> tuple[str, bytes] | None:

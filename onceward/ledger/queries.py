@@ -55,6 +55,37 @@ def children(connection: Connection, run: RunRow) -> list[RunRow]:
     return descendants(connection, run, _runs.parent_id == run.id)
 
 
+def children_by_status(connection: Connection, run: RunRow) -> dict[str, int]:
+    query = select(_runs.status, func.count()).where(within(run), _runs.parent_id == run.id).group_by(_runs.status)
+    return {row[0]: row[1] for row in connection.execute(query)}
+
+
+def children_in_trouble_first(connection: Connection, run: RunRow, limit: int) -> list[str]:
+    """Their ids. Among equals, the latest first."""
+    rank = case(
+        (_runs.status == "stuck", 0),
+        (_runs.needs_person, 1),
+        (_runs.status.in_(("failed", "timed_out")), 2),
+        (_runs.status == "waiting", 3),
+        (_runs.status == "running", 4),
+        (_runs.status == "cancelled", 5),
+        else_=6,
+    )
+    query = select(_runs.id).where(within(run), _runs.parent_id == run.id)
+    return list(connection.scalars(query.order_by(rank, _runs.created_at.desc(), _runs.id).limit(limit)))
+
+
+def latest_facts(
+    connection: Connection, run: RunRow, kind: str, limit: int, *, descendants: bool = False
+) -> list[tuple[str, int, float]]:
+    """The run, place and time of each, newest first. What a fork has inherited is not among them."""
+    facts = schema.facts.c
+    among = facts.run_id.in_(select(_runs.id).where(within(run))) if descendants else facts.run_id == run.id
+    order = (facts.at.desc(), facts.seq.desc()) if descendants else (facts.seq.desc(),)
+    query = select(facts.run_id, facts.seq, facts.at).where(among, facts.kind == kind).order_by(*order).limit(limit)
+    return [(run_id, seq, at) for run_id, seq, at in connection.execute(query)]
+
+
 def changed_since(connection: Connection, run: RunRow, since: float) -> list[RunRow]:
     return descendants(connection, run, _runs.updated_at >= since)
 

@@ -128,7 +128,8 @@ def _unknown_outcome(
     if call.needs_worker_gone:
         details.append({"type": "actions", "elements": [b.button("The worker is gone", WORKER_GONE, call.id)]})
     attempt = f" --attempt {call.attempts}" if call.attempts > 1 else ""
-    command = f"resolve {call.id}{attempt} --done{'' if call.sender else '|--not-done|--failed'}"
+    others = "" if call.sender else "|--not-done|--failed" if call.can_resend else "|--failed"
+    command = f"resolve {call.id}{attempt} --done{others}"
     return _run_message(run, title, details, public_url, command, page="/" if private else None)
 
 

@@ -157,6 +157,18 @@ def needs_attention(state: State) -> bool:
     return asks or bool(state.stuck or state.over_budget)
 
 
+def why_no_message(state: State) -> str | None:
+    """The rest of a sentence about the run, if it refuses messages."""
+    if state.driver != "model":
+        return "has ended, and has no model to take a message. Start a new run." if state.ended else None
+    end = state.ended or state.stopping
+    if end and state.parent:  # Its parent has its result, and could no longer stop it or pay for it.
+        return f"is a child run that has ended. Steer {state.parent.run}, or fork this one."
+    return (
+        f"has ended as {end}, and takes no message. Fork it, or start anew." if end in ("failed", "timed_out") else None
+    )
+
+
 def status_of(state: State, decision: Decision) -> tuple[Status, tuple[Reason, ...]]:
     """The run's status, and what it waits for."""
     if state.ended and not state.undoing:

@@ -41,7 +41,7 @@ class Transition:
                 case f.OutcomeReported():
                     self.record(list(_after_report(before, self.state, fact)))
                 case f.CallPending() if (early := before.calls[fact.call].early) and early.source == "callback":
-                    self.record([early])
+                    self.record([early.model_copy(update={"accepted_at": None})])
                 case f.MessageReceived():
                     self.record(list(_after_message(self.state, fact)))
                 case f.UndoRequested():
@@ -196,7 +196,8 @@ def _after_report(before: State, after: State, report: f.OutcomeReported) -> Ite
         return
     early = before.calls[call.number].early
     if early and early.source == "person" and report.source != "person" and not (report.happened or call.reported):
-        yield early.model_copy(update={"early": False})  # It has proved right, and says whether to send it again.
+        # It has proved right, and says whether to send it again.
+        yield early.model_copy(update={"early": False, "accepted_at": None})
     elif call.reported:
         yield f.DoubtCleared(call=call.number, tool=call.tool, happened=report.happened, result=report.result)
     elif report.happened:

@@ -1,10 +1,21 @@
 """A fact in one line, for a person. The text includes what models and tools wrote: escape it where it is shown."""
 
+import re
 from collections import Counter
 
 from onceward.base.serialization import as_json, clip
 from onceward.state import facts as f
 from onceward.state.conversation import preview
+
+_EXIT_CODE = re.compile(r'"exit_code": ?(-?\d{1,10})[,}]')
+
+
+def exit_code(result: f.Content | None) -> int | None:
+    """Of a command that failed. Its call is done all the same, since it may have done half its work."""
+    if result and result.preview.startswith("{") and (found := _EXIT_CODE.search(result.preview)):
+        return int(found[1]) or None
+    code = result.value.get("exit_code") if result and isinstance(result.value, dict) else None
+    return code if type(code) is int and code else None
 
 
 def describe_fact(fact: f.Fact, width: int = 200) -> str:
@@ -109,8 +120,11 @@ def _line(fact: f.Fact) -> str:
             return _with(f"{said}, before its tool has returned" if fact.early else said, fact.note)
         case f.CallSettled():
             if fact.status == "done":
-                return _with("Already done" if fact.repeated else "Done", preview(fact.result or f.Content()))
+                done = f"Exited with {code}" if (code := exit_code(fact.result)) else "Done"
+                return _with("Already done" if fact.repeated else done, preview(fact.result or f.Content()))
             return f"Failed: {fact.error}" if fact.status == "failed" else fact.error or ""
+        case f.DoubtCleared():
+            return f"Outcome now known: it {'happened' if fact.happened else 'did not happen'}"
         case f.OutcomeContradicted():
             return fact.text
     return ""

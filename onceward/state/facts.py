@@ -50,6 +50,13 @@ class Fact(Part):
         KINDS[kind] = cls
 
 
+class Act(Part):
+    """A fact that can come from outside, through the run's inbox."""
+
+    accepted_at: float | None = None
+    """When it was acknowledged. The fact's own time is when a worker read it, which may be much later."""
+
+
 class Content(Part):
     """A value of any size: small ones inline, large ones as a blob and a preview.
 
@@ -176,7 +183,7 @@ class BudgetReached(Fact, kind="budget.reached"):
     reason: str
 
 
-class BudgetRaised(Fact, kind="budget.raised"):
+class BudgetRaised(Fact, Act, kind="budget.raised"):
     limits: Limits = Limits()
     """The new totals. With none, an ancestor's budget was raised."""
     actor: str | None = None
@@ -186,11 +193,11 @@ class RunStuck(Fact, kind="run.stuck"):
     reason: str
 
 
-class RunRetried(Fact, kind="run.retried"):
+class RunRetried(Fact, Act, kind="run.retried"):
     actor: str | None = None
 
 
-class StopRequested(Fact, kind="run.stop_requested"):
+class StopRequested(Fact, Act, kind="run.stop_requested"):
     status: Stop
     actor: str | None = None
     reason: str | None = None
@@ -213,7 +220,7 @@ class RunErased(Fact, kind="run.erased"):
     reason: str | None = None
 
 
-class MessageReceived(Fact, kind="message.received"):
+class MessageReceived(Fact, Act, kind="message.received"):
     text: Content
     actor: str | None = None
     forwarded: bool = False
@@ -226,7 +233,7 @@ class MessageReceived(Fact, kind="message.received"):
     """They join the workspace."""
 
 
-class SignalReceived(Fact, kind="signal.received"):
+class SignalReceived(Fact, Act, kind="signal.received"):
     """Kept until a call that waits for its name takes it."""
 
     name: str
@@ -429,7 +436,7 @@ class ApprovalAnswered(Fact, kind="approval.answered"):
     """The reviewer confirmed `preview`, which is that of the edited arguments."""
     preview: Any = None
     answered_at: float | None = None
-    """The fact's own time is when a worker read it, which may be much later."""
+    """As an act's `accepted_at`, under the name that format 1 gave it."""
 
 
 class ApprovalExpired(Fact, kind="approval.expired"):
@@ -504,7 +511,7 @@ class AttemptLost(Fact, kind="call.attempt_lost"):
     """Its tool has not been seen to return, so it may yet send."""
 
 
-class SenderStopped(Fact, kind="call.sender_stopped"):
+class SenderStopped(Fact, Act, kind="call.sender_stopped"):
     """An attempt that was lost can no longer send: it has returned, its process is dead, or a person says so."""
 
     call: int
@@ -538,12 +545,12 @@ class ConnectorsRefreshed(Fact, kind="connectors.refreshed"):
     connectors: tuple[str, ...] = ()
 
 
-class Reconnected(Fact, kind="connector.reconnected"):
+class Reconnected(Fact, Act, kind="connector.reconnected"):
     connector: str
     actor: str | None = None
 
 
-class PauseLifted(Fact, kind="pause.lifted"):
+class PauseLifted(Fact, Act, kind="pause.lifted"):
     actor: str | None = None
 
 
@@ -580,7 +587,7 @@ class ChildEnded(Fact, kind="child.ended"):
     steerers: tuple[str, ...] = ()
 
 
-class OutcomeReported(Fact, kind="call.outcome_reported"):
+class OutcomeReported(Fact, Act, kind="call.outcome_reported"):
     """Somebody says whether a write happened. What follows from that is recorded next."""
 
     call: int
@@ -623,7 +630,7 @@ class DoubtCleared(Fact, kind="call.doubt_cleared"):
     result: Content | None = None
 
 
-class UndoRequested(Fact, kind="undo.requested"):
+class UndoRequested(Fact, Act, kind="undo.requested"):
     write: str | None = None
     """A call id. With none, all the writes of the run and its descendants that have an undo."""
     actor: str | None = None

@@ -125,6 +125,11 @@ class Call:
     def in_doubt(self) -> bool:
         return self.sending or bool(self.doubts)
 
+    @property
+    def can_resend(self) -> bool:
+        """If it proves not to have happened. A message or a stop rules that out."""
+        return not (self.void or self.reported)
+
 
 @dataclass(frozen=True)
 class ReportedOutcome:

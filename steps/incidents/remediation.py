@@ -4,7 +4,7 @@ import shlex
 from datetime import timedelta
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field
+from pydantic import AliasChoices, BaseModel, Field
 
 from connectors.alerts import Alert
 from connectors.production.commands import execute, output_of
@@ -16,7 +16,8 @@ _FIXED = Field(json_schema_extra={"readOnly": True})
 
 
 class Applied(BaseModel):
-    code: int
+    exit_code: int = Field(validation_alias=AliasChoices("exit_code", "code"))
+    """Format 1 stored it as `code`."""
     said: str
     wait: str
     can_undo: bool | None
@@ -64,7 +65,7 @@ def _change(ctx: Context, name: str, arguments: RemedyArguments, *, undo: bool) 
     action = setup.action(name)
     # A command that exits with an error may have done half its work. So that is a result, and not a ToolError.
     outcome = execute(_command(ctx, name, arguments, undo=undo), action.timeout, setup.folder)
-    return Applied(code=outcome.code, said=outcome.said, wait=action.wait, can_undo=action.undo is not None)
+    return Applied(exit_code=outcome.code, said=outcome.said, wait=action.wait, can_undo=action.undo is not None)
 
 
 def _title(args: Any) -> str:

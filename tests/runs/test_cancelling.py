@@ -52,6 +52,7 @@ def test_after_a_cancel_nothing_is_sent_again(laptop, bank):
     bank.before = [lambda: (laptop.app.runs()[0].cancel(), 1 / 0)]
     run = laptop.start(Agent("payer", model=Script(call("pay", invoice="A")), tools=[bank.tool(effect=Keyed())]))
     (doubt,) = eventually(lambda: [each for each in run.unresolved if each.waiting_for == "unknown_outcome"])
+    assert not doubt.can_resend
     run.resolve(doubt.id, "not_done")
     assert (run.wait(30).status, run.unresolved, len(bank.keys)) == ("cancelled", [], 1)
 

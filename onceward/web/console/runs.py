@@ -122,7 +122,7 @@ def fact(session: ConsoleSession, run_id: str, seq: int) -> flask.Response:
 
 def _regions(session: ConsoleSession, found: Run, snapshot: RunSnapshot) -> dict[str, Any]:
     """The values for the parts of a run's page that change."""
-    children, child_count = snapshot.children(_LISTED)
+    children, child_count = snapshot.children(_LISTED), sum(snapshot.children_by_status().values())
     return {
         "run": snapshot.view(),
         "requests": found.approvals(limit=_LISTED + 1),
