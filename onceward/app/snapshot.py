@@ -313,6 +313,14 @@ class RunSnapshot:
     def has_children(self) -> bool:
         return bool(self.state.children_started)
 
+    @property
+    def changes_unseen(self) -> bool:
+        """Its views may change while its `version` does not: a descendant moves, a worker dies, a request escalates."""
+        calls = self.state.calls.values()
+        escalates = any(call.open_request and call.open_request.rule.escalate_to for call in calls)
+        below = self.has_children and not self.row.erased_at
+        return below or escalates or any(call.sending or call.senders for call in calls)
+
     def is_outdated(self) -> bool:
         """Whether the run has had a fact or a signal since this read."""
         row = self._ledger.row(self.row.id)
@@ -373,6 +381,7 @@ class RunSnapshot:
             started_by=self._fact(self.row.origin_seq + 1).actor if not self.row.erased_at else None,
             driver=self.state.driver,
             takes_message=not (self.row.erased_at or self.state.driver == "call" or why_no_message(self.state)),
+            cancellable=not self.state.ended and bool(self.state.stuck or not self.state.stopping),
             stopping=bool(self.state.stopping or self.state.ended),
         )
 

@@ -210,6 +210,8 @@ class RunView(RunSummary):
     driver: Driver = Field(exclude=True)
     takes_message: bool = Field(exclude=True)
     """A model or a workflow would read one."""
+    cancellable: bool = Field(exclude=True)
+    """A cancel would stop something."""
     stopping: bool = Field(exclude=True)
     """It has been stopped or has ended, though it may still be cleaning up or undoing."""
 

@@ -44,8 +44,8 @@ MAX_UPLOAD_FILES = 100
 _OTHER_PARTS = 16
 
 
-def stated_limits(size: int = MAX_UPLOAD) -> str:
-    return f"{MAX_UPLOAD_FILES} files and {spoken_size(size)} in all"
+def stated_limits() -> str:
+    return f"{MAX_UPLOAD_FILES} files and {spoken_size(MAX_UPLOAD)} in all"
 
 
 def read_multipart() -> None:

@@ -15,7 +15,7 @@ def test_the_console_leads_from_a_waiting_run_through_consent_and_back(laptop, i
     back = urlsplit(issuer.consent(leaving.links("/authorize")[0]))
     callback = f"{back.path.removeprefix(PREFIX)}?{back.query}"
     assert bo.open(callback).status == 403
-    assert "connected by ana" in ana.open(callback).text
+    assert ana.open(callback).path == f"/runs/{run.id}"
     assert ana.open(callback).status == 403
     assert run.wait().output == ["done", {"user": "ana"}]
     assert "Not connected" in ana.open("/connections").press("Disconnect erp").text

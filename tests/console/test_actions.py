@@ -1,4 +1,4 @@
-from onceward import Agent, Approval, Pending, Read, ask_person, tool
+from onceward import Agent, Approval, Flow, Pending, Read, ask_person, tool, workflow
 from onceward.models import FunctionModel, call, reply
 from tests.console.person import Person
 from tests.support.bank import Script
@@ -34,7 +34,7 @@ def test_a_start_sent_twice_is_one_run_in_the_persons_name(laptop):
 def test_a_cancel_shows_what_was_already_dispatched(laptop, bank):
     run = half_paid(laptop, bank)
     text = page_of(laptop, run).press("Cancel the run", reason="Wrong month").text
-    assert "1 call will never run. Already dispatched: Done pay small" in text
+    assert ("Cancelled by ana" in text, "Pay: small" in text.partition("What was sent")[2]) == (True, True)
     assert (run.wait().status, bank.payments) == ("cancelled", [("small", 100)])
 
 
@@ -42,8 +42,9 @@ def test_a_message_sent_twice_is_one_and_shows_what_it_came_too_late_for(laptop,
     run = half_paid(laptop, bank)
     page = page_of(laptop, run)
     assert "not empty" in page.press("Send the message", text=" ").alert("Send the message")
-    for _ in range(2):
-        assert "Already dispatched: Done pay small" in page.press("Send the message", text="Stop there").text
+    first, again = (page.press("Send the message", text="Stop there") for _ in range(2))
+    assert ("Message from ana" in first.text, "What was sent newest first Pay: small" in first.text) == (True, True)
+    assert (again.status, "not sent a second time" in again.alert("Send the message")) == (409, True)
     assert [each.text for each in run.wait().facts() if "Stop there" in each.text] == ["Message from ana: Stop there"]
 
 
@@ -111,3 +112,36 @@ def test_a_run_is_forked_from_an_entry_of_its_timeline(laptop):
     page = page_of(laptop, run).follow("Fork from here").press("Fork", message="April")
     assert "Forked by ana after hop 0" in page.text
     assert laptop.app.run(page.path.removeprefix("/runs/")).wait().output == "April"
+
+
+def test_a_resend_that_was_offered_before_a_cancel_is_refused_after_it(laptop, bank):
+    bank.before = [OSError("reset")]
+    run = laptop.start(Agent("payer", model=Script(call("pay", invoice="A-1")), tools=[bank.tool()])).wait()
+    page = page_of(laptop, run)
+    run.cancel()
+    refused = page.press(RESOLVE, outcome="not_done")
+    assert (refused.status, "can no longer be sent again" in refused.text) == (409, True)
+    assert len(run.unresolved) == 1
+
+
+def test_each_person_is_offered_only_the_outcomes_that_they_may_record(laptop, bank, payer):
+    bank.before = [OSError("reset")]
+    run = laptop.start(payer, actor="ana").wait()
+    run.approvals()[0].approve(actor="bo")
+    run.wait()
+    pages = [Person.signed_in(laptop.app, actor=each).open(f"/runs/{run.id}") for each in ("bo", "ana", "dee")]
+    offered = [page.tree.xpath("//input[@name='outcome']/@value") for page in pages]
+    assert offered == [["done", "not_done", "failed"], ["done", "failed"], []]
+
+
+def test_a_signal_sent_twice_does_not_answer_the_next_wait(laptop):
+    @workflow()
+    async def listen(flow: Flow, task: str) -> list:
+        return [await flow.receive("reply"), await flow.receive("reply")]
+
+    run = laptop.start(listen).wait()
+    page = page_of(laptop, run)
+    assert [page.press("Send the signal", value="Yes").status for _ in range(2)] == [200, 409]
+    page_of(laptop, run.wait()).press("Send the signal", value="No")
+    assert run.wait().output == ["Yes", "No"]
+    assert page_of(laptop, run).buttons == {"Sign out", "Fork"}

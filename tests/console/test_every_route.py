@@ -14,7 +14,7 @@ SCOPE_OF = {
     **dict.fromkeys(["inbox", "runs", "run", "live", "fact", "files", "file", "approval", "connections"], "read"),
     "decide": "approve",  # Its refusal shows the inbox, so it comes before the walk starts a run of its own.
     **dict.fromkeys(["new_run", "start", "offer_upload", "fork"], "start"),
-    **dict.fromkeys(["steer", "cancel", "retry", "raise_budget"], "control"),
+    **dict.fromkeys(["steer", "signal", "cancel", "retry", "raise_budget"], "control"),
     **dict.fromkeys(["approve", "edit", "deny", "resolve", "worker_gone"], "approve"),
     **dict.fromkeys(["complete", "answer"], "complete"),
     **dict.fromkeys(["authorize", "callback", "store_secret", "disconnect"], "connect"),

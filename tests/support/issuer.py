@@ -47,6 +47,7 @@ class Issuer(ExitStack):
         site.get("/authorize")(self._authorize)
         site.post("/token")(self._token)
         site.route("/<path:path>", methods=["GET", "POST"])(self._api)
+        self.refuses_consent = False
         self._browser = site.test_client()
         self.url = self.enter_context(serve(site))
 
@@ -80,7 +81,7 @@ class Issuer(ExitStack):
         self.tokens.append(_Token(issued["access_token"], issued.get("refresh_token"), request.user, family))
 
     def _authorize(self):
-        user = flask.request.headers.get("X-User", "ana")
+        user = None if self.refuses_consent else flask.request.headers.get("X-User", "ana")
         return self._server.create_authorization_response(grant=self._server.get_consent_grant(), grant_user=user)
 
     def _token(self):

@@ -33,6 +33,7 @@ def build(app: AdminApplication, access: Access) -> flask.Blueprint:
     router.form("/uploads", runs.offer_upload, "start", back=runs.new_run)
     router.form("/runs/<run_id>/fork", actions.fork, "start", back=runs.run)
     router.form("/runs/<run_id>/steer", actions.steer, "control", back=runs.run, uploads=True)
+    router.form("/runs/<run_id>/signal", actions.signal, "control", back=runs.run)
     router.form("/runs/<run_id>/cancel", actions.cancel, "control", back=runs.run)
     router.form("/runs/<run_id>/retry", actions.retry, "control", back=runs.run)
     router.form("/runs/<run_id>/budget", actions.raise_budget, "control", back=runs.run)

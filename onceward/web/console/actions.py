@@ -5,7 +5,7 @@ from typing import Any
 import flask
 
 from onceward.app.run import Run
-from onceward.base.errors import InvalidInputError
+from onceward.base.errors import ConflictError, InvalidInputError
 from onceward.base.serialization import fingerprint
 from onceward.web.console import forms
 from onceward.web.console.listings import inbox
@@ -20,12 +20,27 @@ def steer(session: ConsoleSession, run_id: str) -> flask.Response:
     files = uploaded_files(session.app, session.principal.tenant, ())
     # The form says how many messages it was drawn after, so sending it twice is one message.
     key = f"console-{fingerprint(actor, forms.text('messages'), text, *digests_of(files))}"
-    return run(session, run_id, ("steer", session.run(run_id).steer(text, actor=actor, key=key, files=files)))
+    if session.run(run_id).steer(text, actor=actor, key=key, files=files).repeated:
+        raise ConflictError(
+            "You had already sent this message, perhaps from another tab, so it was not sent a second time. "
+            "To repeat it all the same, send it again."
+        )
+    return see(".run", run_id=run_id, _anchor="end")
+
+
+def signal(session: ConsoleSession, run_id: str) -> flask.Response:
+    """For one wait. A signal that nothing waits for is kept, and would answer the next wait unseen."""
+    found, call = session.run(run_id), forms.text("call")
+    wait = next((x for x in found.open_calls() if x.id == call and x.waiting_for == "signal"), None)
+    value, actor = forms.value("value", "The value"), session.principal.actor
+    if not (wait and found.send(wait.reason or "", value, actor=actor, key=f"console-{call}")):
+        raise ConflictError("The run no longer waits for that signal, so it was not sent.")
+    return see(".run", run_id=run_id)
 
 
 def cancel(session: ConsoleSession, run_id: str) -> flask.Response:
-    receipt = session.run(run_id).cancel(actor=session.principal.actor, reason=forms.optional("reason"))
-    return run(session, run_id, ("cancel", receipt))
+    session.run(run_id).cancel(actor=session.principal.actor, reason=forms.optional("reason"))
+    return see(".run", run_id=run_id)
 
 
 def retry(session: ConsoleSession, run_id: str) -> flask.Response:
@@ -54,8 +69,13 @@ def raise_budget(session: ConsoleSession, run_id: str) -> flask.Response:
 
 def resolve(session: ConsoleSession, run_id: str) -> flask.Response:
     outcome: Any = forms.text("outcome")
-    _for_a_call(session, run_id).resolve(
-        forms.text("call"),
+    found, call = _for_a_call(session, run_id), forms.text("call")
+    if outcome == "not_done" and any(each.id == call and not each.can_resend for each in found.unresolved):
+        raise ConflictError(
+            "It can no longer be sent again, since the run has been stopped or steered. Nothing was recorded."
+        )
+    found.resolve(
+        call,
         outcome,
         attempt=forms.whole(forms.text("attempt"), "The attempt"),
         result=forms.value("result", "The result"),

@@ -1,17 +1,19 @@
 """The accounts that agents act through, and connecting them."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import flask
 
-from onceward.base.errors import ConflictError, LedgerError, OncewardError
-from onceward.http import is_callers_fault
+from onceward.app.views import RunSummary
+from onceward.base.errors import ConflictError, LedgerError, NotAllowedError, NotFoundError, OncewardError
+from onceward.http import classify, is_callers_fault
 from onceward.web.console import forms
 from onceward.web.console.render import page, see
-from onceward.web.console.session import ConsoleSession
+from onceward.web.console.session import ConsoleSession, FormError
 
 _TRAIL = 10
+_RUNS_LISTED = 10
 
 
 def connections(session: ConsoleSession) -> flask.Response:
@@ -23,7 +25,9 @@ def connections(session: ConsoleSession) -> flask.Response:
         each.connector: store.trail(each.connector, tenant=each.tenant, owner=each.actor, limit=_TRAIL)
         for each in found
     }
-    return page(session, "connections.html", connections=found, trails=trails)
+    waiting = {each.connector: _waiting(session, each.connector) for each in found if each.status != "connected"}
+    woken = _summaries(session, flask.request.args.getlist("woken")[:_RUNS_LISTED])
+    return page(session, "connections.html", connections=found, trails=trails, waiting=waiting, woken=woken)
 
 
 def authorize(session: ConsoleSession) -> flask.Response:
@@ -39,22 +43,52 @@ def authorize(session: ConsoleSession) -> flask.Response:
 
 def callback(session: ConsoleSession) -> flask.Response:
     """A GET that acts. Its `state` stands in for the CSRF token: it was issued to this person, and works once."""
-    if flask.request.method == "GET":  # HEAD must not use it up.
+    if flask.request.method != "GET":  # HEAD must not use it up.
+        return see(".connections")
+    name = session.app.connections._begun(flask.request.args, **_who(session))
+    try:
+        waiting = _waiting(session, name) if name else []
         with _explained():
             session.app.connections.finish(flask.request.args, **_who(session))
-    return see(".connections")
+    except Exception as error:
+        status, message = classify(error)
+        session.form_error = FormError(f"connect-{name}", message, {})
+        response = connections(session)
+        response.status_code = status
+        return response
+    return _see_woken(waiting)
 
 
 def store_secret(session: ConsoleSession) -> flask.Response:
     name, secret, client_id = (forms.text(each).strip() for each in ("connector", "secret", "client_id"))
+    waiting = _waiting(session, name)
     with _explained():
         session.app.connections.connect(name, secret, client_id=client_id or None, **_who(session))
-    return see(".connections")
+    return _see_woken(waiting)
 
 
 def disconnect(session: ConsoleSession) -> flask.Response:
     session.app.connections.disconnect(forms.text("connector"), **_who(session))
     return see(".connections")
+
+
+def _waiting(session: ConsoleSession, connector: str) -> list[RunSummary]:
+    """A few of the runs that connecting it will wake."""
+    found = _summaries(session, session.app.connections._waiters(connector, 3 * _RUNS_LISTED, **_who(session)))
+    return [run for run in found if "reconnect" in run.waiting_for][:_RUNS_LISTED]
+
+
+def _summaries(session: ConsoleSession, run_ids: list[str]) -> list[RunSummary]:
+    """Of those that this person may read."""
+    found = []
+    for run_id in run_ids:
+        with suppress(NotAllowedError, NotFoundError):
+            found.append(session.run(run_id).snapshot().summary())
+    return found
+
+
+def _see_woken(runs: list[RunSummary]) -> flask.Response:
+    return see(".run", run_id=runs[0].id) if len(runs) == 1 else see(".connections", woken=[run.id for run in runs])
 
 
 def _who(session: ConsoleSession) -> dict[str, str]:

@@ -6,7 +6,7 @@ from http import HTTPStatus
 from typing import Any
 
 import flask
-from werkzeug.exceptions import HTTPException, UnsupportedMediaType
+from werkzeug.exceptions import HTTPException, RequestEntityTooLarge, UnsupportedMediaType
 
 from onceward.app.admin import AdminApplication
 from onceward.app.tokens import Token
@@ -64,15 +64,41 @@ class Router:
             response.status_code = status
             return response
 
-        self._add("POST", rule, view.__name__, attempt, scope, uploads)
+        def too_large(session: ConsoleSession, error: RequestEntityTooLarge, **ids: Any) -> flask.Response:
+            """None of the form has been read. One that takes files has its view's name."""
+            session.principal.require("read")
+            session.principal.require(scope)
+            session.form_error = FormError(view.__name__, f"Nothing was sent. {error.description}", {})
+            response = back(session, **ids)
+            response.status_code = 413
+            return response
+
+        self._add("POST", rule, view.__name__, attempt, scope, too_large if uploads else None)
 
     def _add(
-        self, method: str, rule: str, name: str, view: PageHandler, scope: str | None, uploads: bool = False
+        self,
+        method: str,
+        rule: str,
+        name: str,
+        view: PageHandler,
+        scope: str | None,
+        too_large: PageHandler | None = None,
     ) -> None:
+        """Only a route with `too_large` takes files."""
+
+        def answer(session: ConsoleSession, **ids: Any) -> flask.Response:
+            try:
+                refusal = _check_request(session, scope, uploads=too_large is not None)
+            except RequestEntityTooLarge as error:
+                if too_large is None:
+                    raise
+                return too_large(session, error, **ids)
+            return refusal or view(session, **ids)
+
         def serve(**ids: Any) -> flask.Response:
             session = ConsoleSession(self._app, self._access)
             try:
-                response = _check_request(session, scope, uploads) or view(session, **ids)
+                response = answer(session, **ids)
             except Exception as error:  # Not by an error handler: the host's own for 404 would come before it.
                 if isinstance(error, HTTPException) and error.response is not None:
                     raise  # The host's `authenticate` sends the person to its own sign-in.

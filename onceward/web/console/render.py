@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from importlib.resources import files
@@ -18,8 +18,9 @@ from onceward.base.errors import LedgerError
 from onceward.base.serialization import as_json, as_text, clip
 from onceward.base.units import count, spoken_size, visible
 from onceward.definitions.files import File
+from onceward.web.console.prose import Piece, pieces
 from onceward.web.console.session import ConsoleSession
-from onceward.web.uploads import image_type
+from onceward.web.uploads import MAX_UPLOAD, MAX_UPLOAD_FILES, image_type
 
 _TYPES = {
     "console.css": "text/css",
@@ -43,6 +44,9 @@ _MOST_COLUMNS = 12
 _LONGEST_CELL = 60
 _COST_OF_A_VALUE = 20
 _FIGURE = re.compile(r"-?\d[\d,]*(\.\d+)?( [A-Z]{3})?")
+
+_CODE = frozenset({"code", "sql", "command", "script", "stdout", "stderr", "said", "diff", "traceback", "dry run"})
+"""Text under one of these names is set in a fixed-width font."""
 
 _SELF = "'self'"
 
@@ -96,11 +100,23 @@ class ValueLayout:
     columns: dict[str, str] = field(default_factory=dict)
     """Each one's style: "figure", "short", "words", or "prose" for one that goes beneath its row."""
     left_out: int = 0
+    pieces: list[Piece] = field(default_factory=list)
+    """Its text, where some of that is code or names a file."""
 
 
 def shape(value: Any, room: int = 6000) -> ValueLayout:
     """`room` is about how many characters may be shown."""
     return _LayoutBuilder(room).of(value, 0)
+
+
+def prose(layout: ValueLayout, paths: Container[str]) -> ValueLayout:
+    """With code set apart, and the names of the run's files as links."""
+    if layout.kind == "text" and not layout.pieces:
+        found = pieces(layout.text, paths)
+        layout.pieces = found if any(each.kind != "words" for each in found) else []
+    for _, part in layout.parts:
+        prose(part, paths)
+    return layout
 
 
 def gist(value: Any, width: int = 140) -> str:
@@ -139,7 +155,10 @@ class _LayoutBuilder:
                 cells = [(column, self.of(item.get(column), depth)) for column in columns]
                 found.parts.append(("", ValueLayout("pairs", parts=cells)))
             else:
-                found.parts.append((clip(name, 1000), self.of(item, depth + 1)))
+                part = self.of(item, depth + 1)
+                if isinstance(item, str) and item and name.lower() in _CODE:
+                    part.pieces = [Piece("block", part.text)]
+                found.parts.append((clip(name, 1000), part))
         found.left_out = len(value) - len(found.parts)
         return found
 
@@ -213,8 +232,10 @@ _templates = jinja2.Environment(
     auto_reload=False,
 )
 _templates.globals.update(url_for=flask.url_for, asset_url=asset_url)
+_templates.globals.update(upload_limits=(MAX_UPLOAD_FILES, MAX_UPLOAD))
 _templates.filters.update(
     shape=shape,
+    prose=prose,
     gist=gist,
     highlights=highlights,
     label=label,

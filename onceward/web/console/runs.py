@@ -3,37 +3,40 @@
 import json
 import secrets
 import time
+from itertools import islice
 from typing import Any
 
 import flask
 
 from onceward.app.files import LARGEST_DIRECT, digest_of
-from onceward.app.run import Receipt, Run
+from onceward.app.run import Run
 from onceward.app.snapshot import RunSnapshot
-from onceward.base.serialization import fingerprint
+from onceward.app.views import RunView
+from onceward.base.serialization import as_text, fingerprint
 from onceward.base.units import visible
-from onceward.definitions.files import MAX_WORKSPACE_BYTES
+from onceward.definitions.files import MAX_WORKSPACE_BYTES, File
 from onceward.http import as_json, problem
 from onceward.web.console import forms
-from onceward.web.console.render import file_previews, html, image_type_of, page, security_policy, see
+from onceward.web.console.render import FilePreview, file_previews, html, image_type_of, page, security_policy, see
 from onceward.web.console.session import ConsoleSession
 from onceward.web.console.timeline import PAGE, timeline_rows
-from onceward.web.uploads import MAX_UPLOAD_FILES, OCTETS, download, stated_limits, uploaded_files
+from onceward.web.uploads import OCTETS, download, uploaded_files
 
 _LISTED = 20
-_CHILDREN_REFRESH = 3
+_CHILDREN_LISTED = 10
+_RESULT_FILES = 10
+_RESULT_SEARCHED = 20_000
+_REFRESH = 3
 
 FILES_PER_PAGE = 50
 
 
 def new_run(session: ConsoleSession) -> flask.Response:
     nonce, upload_folder = secrets.token_hex(8), session.app._files.upload_folder(session.principal.tenant)
-    if upload_folder is None:
-        return page(session, "new_run.html", nonce=nonce, limits=stated_limits(), direct=None)
-    limits = stated_limits(MAX_WORKSPACE_BYTES)
-    direct = {"bytes": LARGEST_DIRECT, "most_bytes": MAX_WORKSPACE_BYTES, "most_files": MAX_UPLOAD_FILES}
-    response = page(session, "new_run.html", nonce=nonce, limits=limits, direct=direct)
-    response.headers["Content-Security-Policy"] = security_policy(upload_folder)
+    direct = {"bytes": LARGEST_DIRECT, "most_bytes": MAX_WORKSPACE_BYTES} if upload_folder else None
+    response = page(session, "new_run.html", nonce=nonce, direct=direct)
+    if upload_folder:
+        response.headers["Content-Security-Policy"] = security_policy(upload_folder)
     return response
 
 
@@ -67,43 +70,45 @@ def start(session: ConsoleSession) -> flask.Response:
     return see(".run", run_id=run.id)
 
 
-def run(session: ConsoleSession, run_id: str, receipt: tuple[str, Receipt] | None = None) -> flask.Response:
+def run(session: ConsoleSession, run_id: str) -> flask.Response:
     found = session.run(run_id)
     snapshot = found.snapshot()
     latest = snapshot.last_seq
     last = min(max(flask.request.args.get("until", latest, type=int), 1), latest)
     first = max(last - PAGE + 1, 1)
+    stamp = _stamp(session, snapshot)  # First, so that whatever changes while the page is drawn is drawn again.
     return page(
         session,
         "run.html",
         **_regions(session, found, snapshot),
-        events=timeline_rows(session, snapshot, first - 1, last),
+        **_events(session, snapshot, first - 1, last),
         first=first,
         last=last,
         present=last == latest,
         later=last + PAGE if last + PAGE < latest else None,
-        stamp=_stamp(snapshot),
+        stamp=stamp,
         draft=_draft(snapshot),
-        receipt=receipt,
     )
 
 
 def live(session: ConsoleSession, run_id: str) -> flask.Response:
-    """The entries after a cursor, and the rest of the page only if it may have changed."""
+    """The entries after a cursor, if there is one, and the rest of the page only if it may have changed."""
     found, query = session.run(run_id), flask.request.args
     snapshot = found.snapshot()
-    latest, stamp = snapshot.last_seq, _stamp(snapshot)
+    latest, stamp = snapshot.last_seq, _stamp(session, snapshot)
     after = min(max(query.get("after", latest, type=int), 0), latest)
     last = min(after + PAGE, latest)
-    events = timeline_rows(session, snapshot, after, last)
     changed = query.get("stamp") != stamp
     return as_json(
         {
             "after": last,
             "stamp": stamp,
-            "pause": 0 if last < latest else 3000 if snapshot.at_rest else 600,
+            "pause": 0 if last < latest else 2000 if snapshot.at_rest else 600,
+            "erased": changed and bool(snapshot.row.erased_at),
             "draft": visible(_draft(snapshot)),
-            "events": html(session, "run/events.html", events=events) if events else "",
+            "events": html(session, "run/events.html", **_events(session, snapshot, after, last))
+            if last > after
+            else "",
             "regions": html(session, "run/regions.html", **_regions(session, found, snapshot)) if changed else "",
         }
     )
@@ -117,30 +122,58 @@ def fact(session: ConsoleSession, run_id: str, seq: int) -> flask.Response:
     data = json.loads(json.dumps(entry.data)) | snapshot.values(seq)  # Through JSON, so that tuples become lists.
     if flask.request.args.get("as") == "json":
         return as_json(data)
-    return page(session, "fact.html", run=found, entry=entry, data={k: v for k, v in data.items() if v is not None})
+    return page(
+        session, "fact.html", run=snapshot.summary(), entry=entry, data={k: v for k, v in data.items() if v is not None}
+    )
+
+
+def _events(session: ConsoleSession, snapshot: RunSnapshot, after: int, last: int) -> dict[str, Any]:
+    paths = {each.path for each in snapshot.workspace().list()}
+    events = timeline_rows(session, snapshot, snapshot.entries(after, last - after))
+    return {
+        "events": events,
+        "paths": paths,
+        "forkable": snapshot.state.driver != "call" and not snapshot.row.erased_at,
+    }
 
 
 def _regions(session: ConsoleSession, found: Run, snapshot: RunSnapshot) -> dict[str, Any]:
     """The values for the parts of a run's page that change."""
-    children, child_count = snapshot.children(_LISTED), sum(snapshot.children_by_status().values())
+    view, held = snapshot.view(), snapshot.workspace().list()
     return {
-        "run": snapshot.view(),
+        "run": view,
+        "stop": snapshot.stop(),
+        "accepted": timeline_rows(session, snapshot, snapshot.accepted()),
         "requests": found.approvals(limit=_LISTED + 1),
-        "files": snapshot.workspace().list(),
-        "children": children,
-        "child_count": child_count,
+        "files": held,
+        "linked": {each.path for each in held},
+        "result_files": _result_files(session, snapshot, view, held) if view.status == "completed" else [],
+        "children": snapshot.children(_CHILDREN_LISTED),
         "dashboard": session.app._services.dashboard_links(found.id),
         "listed": _LISTED,
+        "first_page": PAGE if snapshot.last_seq > PAGE else None,
         "hop": flask.request.args.get("hop", ""),
         # A fork sent twice from one page is one fork. The page's script hands this back, so an update keeps it.
         "nonce": flask.request.args.get("nonce") or secrets.token_hex(8),
     }
 
 
-def _stamp(snapshot: RunSnapshot) -> str:
-    """A descendant moves without changing this run, so a run with children is rendered again now and then."""
-    period = int(time.time() / _CHILDREN_REFRESH) if snapshot.has_children else 0
-    return fingerprint(snapshot.version, period)[:12]
+def _result_files(session: ConsoleSession, snapshot: RunSnapshot, view: RunView, held: list[File]) -> list[FilePreview]:
+    """The files that the run made for this answer, and earlier ones of its own that the answer names. Images first."""
+    if not held:
+        return []
+    text = as_text(view.output)[:_RESULT_SEARCHED]
+    given = {each.digest for each in snapshot.workspace(1).list()}
+    made = (each for each in held if each.digest not in given and ("." in each.path or "/" in each.path))
+    named = islice((each for each in made if each.path in text), _RESULT_FILES)
+    files = list({each.path: each for each in (*named, *snapshot.new_files())}.values())
+    return sorted(file_previews(session, files[:_RESULT_FILES]), key=lambda each: not each.is_image)
+
+
+def _stamp(session: ConsoleSession, snapshot: RunSnapshot) -> str:
+    period = int(time.time() / _REFRESH) if snapshot.changes_unseen else 0
+    pauses = [(each.covers, each.reason, each.restored) for each in session.pauses]
+    return fingerprint(snapshot.version, period, pauses)[:12]
 
 
 def _draft(snapshot: RunSnapshot) -> str:
@@ -154,7 +187,7 @@ def files(session: ConsoleSession, run_id: str) -> flask.Response:
     return page(
         session,
         "files.html",
-        run=run,
+        run=run.snapshot().summary(),
         count=len(held),
         shown=file_previews(session, rest[:FILES_PER_PAGE]),
         next_after=rest[FILES_PER_PAGE - 1].path if len(rest) > FILES_PER_PAGE else None,

@@ -9,6 +9,7 @@ import flask
 from werkzeug.exceptions import Forbidden
 
 from onceward.app.admin import AdminApplication
+from onceward.app.authorization import Act
 from onceward.app.run import Run
 from onceward.app.tokens import Token
 from onceward.app.views import Pause
@@ -82,9 +83,9 @@ class ConsoleSession:
             return False
         return True
 
-    def may_resolve(self, call: str) -> bool:
+    def may_resolve(self, call: str, act: Act = "resolve") -> bool:
         who = self.principal
-        return self.may("approve") and self.app.run_of(call, tenant=who.tenant)._may_resolve(call, who.actor)
+        return self.may("approve") and self.app.run_of(call, tenant=who.tenant)._may_resolve(call, who.actor, act)
 
     def typed(self, form: str, name: str, default: str = "") -> str:
         """What a field held when its form was refused."""

@@ -5,9 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from onceward.app.snapshot import RunSnapshot
+from onceward.app.timeline import in_order_of_time
 from onceward.app.views import TimelineEntry
 from onceward.base.units import count
 from onceward.definitions.messages import Usage
+from onceward.state.describe import exit_code
+from onceward.state.facts import Content
+from onceward.state.undo import UNDO
 from onceward.web.console.render import FilePreview, dollars, file_previews, gist, label
 from onceward.web.console.session import ConsoleSession
 
@@ -20,6 +24,12 @@ _RESULTS = {
     "expired": ("Not run, expired", "plain"),
     "not_run": ("Not run", "plain"),
     "unknown": ("Outcome unknown", "warn"),
+}
+_ENDINGS = {
+    "completed": "Completed",
+    "failed": "Ended as failed",
+    "cancelled": "Ended as cancelled",
+    "timed_out": "Ended past its deadline",
 }
 _ERRORS = ("run.stuck", "model.failed", "call.contradicted")
 _DELAYS = (
@@ -41,24 +51,40 @@ class TimelineRow:
 
 
 def timeline_rows(
-    session: ConsoleSession, snapshot: RunSnapshot, after: int, last: int
+    session: ConsoleSession, snapshot: RunSnapshot, entries: list[TimelineEntry]
 ) -> list[tuple[TimelineEntry, TimelineRow, list[FilePreview]]]:
     return [
-        (entry, row, file_previews(session, snapshot.files_of(entry)[:_FILES_SHOWN]))
-        for entry in snapshot.entries(after, last - after)
+        (entry, row, file_previews(session, snapshot.files_of(entry)[:_FILES_SHOWN] if entry.hash else []))
+        for entry in in_order_of_time(entries)
         if (row := _row(entry))
     ]
 
 
 def _row(entry: TimelineEntry) -> TimelineRow | None:
     data, by = entry.data, f" by {entry.actor}" if entry.actor else ""
+    about = entry.title or gist(entry.args)
     match entry.kind:
         case "run.started":
-            return _said(f"Started{by}", data["input"])
+            return _said(f"{'Called' if data['driver'] == 'call' else 'Started'}{by}", data["input"])
         case "message.received":
             return _said(f"Message from {entry.actor}" if entry.actor else "Message", data["text"])
         case "run.forked":
-            return TimelineRow(f"Forked{by} after hop {data['hop']}", "person", data["model"] or "", run=data["origin"])
+            note = f"with {data['model']}" if data["model"] else ""
+            return TimelineRow(f"Forked{by} after hop {data['hop']}", "person", note=note, run=data["origin"])
+        case "run.stop_requested" if data["status"] != "failed":
+            title = f"Cancelled{by}" if data["status"] == "cancelled" else "Timed out"
+            return TimelineRow(title, "person" if entry.actor else "warn", note=data["reason"] or "")
+        case "undo.requested":
+            return TimelineRow(f"Undo asked for{by}", "person", entry.reason or "", data["write"] or "all its writes")
+        case "call.requested" if data["calls"] and (undoes := data["calls"][0]["undoes"]):
+            details = {"Write": undoes["write"], "Tool": undoes["tool"], "Arguments": undoes["summary"]}
+            return TimelineRow(f"Undoing {undoes['tool']}", note=f"with {data['calls'][0]['tool']}", details=details)
+        case "call.undone":
+            undone = data["undone"]
+            details = {"Write": undone["write"], "Undone by": undone["by"]}
+            number = undone["write"].rpartition("_")[2]
+            note = f"{undone['tool'] or 'call'} #{number}" if undone["run"] == entry.run_id else undone["write"]
+            return TimelineRow("Undone", "good", note=note, details=details)
         case "signal.received":
             return _said(f"Signal {data['name']}" + (f" from {entry.actor}" if entry.actor else ""), data["value"])
         case "model.replied":
@@ -68,7 +94,7 @@ def _row(entry: TimelineEntry) -> TimelineRow | None:
         case "window.opened" if data["opening"] is not None:
             return TimelineRow(entry.text, details={"What the model now starts from": data["opening"]})
         case "approval.requested":
-            note = entry.reason or gist(entry.args if data["preview"] is None else data["preview"])
+            note = entry.reason or entry.title or gist(entry.args if data["preview"] is None else data["preview"])
             details = _given(Preview=data["preview"], Arguments=entry.args)
             return TimelineRow("Held for approval", "warn", note=note, details=details)
         case "approval.answered":
@@ -78,17 +104,24 @@ def _row(entry: TimelineEntry) -> TimelineRow | None:
         case "call.intent":
             details = {"Arguments": entry.args, "Idempotency key": entry.idempotency_key}
             title, tone = ("Not sent unchecked", "warn") if entry.decision == "doubted" else ("Sent", "plain")
-            return TimelineRow(title, tone, note=gist(entry.args), details=details)
+            return TimelineRow(title, tone, note=about, details=details)
         case "call.settled":
             title, tone = ("Already done", "good") if data["repeated"] else _RESULTS[data["status"]]
+            if code := exit_code(Content(**data["result"]) if data["result"] else None):
+                title, tone = f"Exited with {code}", "bad"
             result = {"Result": _content(data["result"])} if data["result"] else {}
             details = result | _given(Error=data["error"], Note=data["note"], Arguments=entry.args)
-            return TimelineRow(title, tone, note=gist(data["error"] or entry.args), details=details)
+            return TimelineRow(
+                title,
+                tone,
+                note=gist(data["error"]) or (data["note"] if entry.tool == UNDO else about) or "",
+                details=details,
+            )
         case "child.started":
-            return TimelineRow("Child run started", note=gist(entry.args), run=data["run"])
+            return TimelineRow("Child run started", note=about, run=data["run"])
         case "run.ended":
             tone = {"completed": "good", "cancelled": "plain"}.get(data["status"], "bad")
-            return TimelineRow(label(data["status"]), tone)
+            return TimelineRow(_ENDINGS[data["status"]], tone)
     if not entry.text:
         return None
     title, _, rest = entry.long_text.partition(": ")

@@ -2,7 +2,6 @@
 "use strict";
 
 const chooser = document.querySelector("[data-offers]");
-const limits = JSON.parse(chooser.dataset.limits);
 let sending = false;
 
 function tell(text, bad = false) {
@@ -27,10 +26,9 @@ async function sendAhead(file) {
 chooser.form.addEventListener("submit", async (event) => {
   const files = [...chooser.files];
   const size = files.reduce((sum, file) => sum + file.size, 0);
-  if (size <= limits.bytes && !sending) return;
+  if (size <= Number(chooser.dataset.direct) && !sending) return;
   event.preventDefault();
   if (sending) return;
-  if (size > limits.most_bytes || files.length > limits.most_files) return tell("That is past the limit. Choose less.", true);
   if (!crypto.subtle) return tell("Files this large can be sent only over HTTPS.", true);
   sending = true;
   const named = [];
