@@ -123,6 +123,7 @@ def document(data: bytes, job: Job) -> Decoded:
         if error.err_code == pdfium.raw.FPDF_ERR_PASSWORD:
             return {"refusal": "it needs a password"}
         raise
+    pdf.init_forms()
     if (first := job["page"] - 1) >= len(pdf):
         return {"refusal": f"its last page is {len(pdf):,}"}
     decoded = (_whole(pdf, len(data), first, job) if job["whole"] else None) or _page_by_page(pdf, first, job)
@@ -137,7 +138,7 @@ def _whole(pdf: Any, size: int, first: int, job: Job) -> Decoded | None:
 
     pages: list[Decoded] = []
     for index in range(first, min(len(pdf), first + job["pictures"])):
-        text = _text(pdf[index])
+        text = _text(pdf, index)
         page: Decoded = {"text": text, "tokens": PAGE_TOKENS + len(text) // CHARACTERS_PER_TOKEN}
         if sum(each["tokens"] for each in (*pages, page)) > job["tokens"]:
             break
@@ -155,30 +156,48 @@ def _whole(pdf: Any, size: int, first: int, job: Job) -> Decoded | None:
 
 
 def _page_by_page(pdf: Any, first: int, job: Job) -> Decoded:
-    """Each page's text, or its picture if it has none. The first is made to fit."""
+    """Each page's text, with its picture if it is a scan or a form. The first is made to fit."""
     pages: list[Decoded] = []
     tokens, room = max(job["tokens"], _FEWEST_TOKENS), job["size"]
     for index in range(first, min(len(pdf), first + job["pictures"])):
         page: Decoded
-        if len(text := _text(pdf[index])) < _FEWEST_CHARACTERS:
+        is_form, text = _has_fields(pdf[index]), _text(pdf, index)
+        text_tokens = len(text) // CHARACTERS_PER_TOKEN
+        # Text alone does not say which box is ticked, or which value belongs to which label.
+        if len(text) < _FEWEST_CHARACTERS or (is_form and text_tokens <= tokens // 2):
             if pages and (tokens < PAGE_TOKENS or room < LARGEST_PICTURE // 8):
                 break
             image = pdf[index].render(scale=LONGEST_EDGE / max(pdf[index].get_size())).to_pil()
-            page = _encoded(image.convert("RGB"), tokens, room, lossless=False)
+            page = _encoded(image.convert("RGB"), tokens - text_tokens, room, lossless=False)
+            page["tokens"] = page.get("tokens", 0) + text_tokens
         elif len(text) > (length := tokens * CHARACTERS_PER_TOKEN):
             if pages:
                 break
             page = {"tokens": tokens}
             text = f"{text[:length]}\n[{len(text) - length:,} more characters were left out]"
         else:
-            page = {"tokens": len(text) // CHARACTERS_PER_TOKEN}
+            page = {"tokens": text_tokens}
         pages.append(page | {"text": text})
         tokens, room = tokens - page.get("tokens", 0), room - len(page.get("data", "")) * 3 // 4
     return {"pages": pages}
 
 
-def _text(page: Any) -> str:
-    return str(page.get_textpage().get_text_bounded()).replace("\r\n", "\n").strip()
+def _has_fields(page: Any) -> bool:
+    from pypdfium2 import raw
+
+    annotations = (raw.FPDFPage_GetAnnot(page, index) for index in range(raw.FPDFPage_GetAnnotCount(page)))
+    return any(raw.FPDFAnnot_GetSubtype(each) == raw.FPDF_ANNOT_WIDGET for each in annotations)
+
+
+def _text(pdf: Any, index: int) -> str:
+    """With what was typed into its fields or onto it, which becomes part of the page."""
+    from pypdfium2 import raw
+
+    page = pdf[index]
+    page.set_mediabox(*page.get_bbox())  # Flattening would take a size that the page inherits for US Letter.
+    raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)
+    page.close()
+    return str(pdf[index].get_textpage().get_text_bounded()).replace("\r\n", "\n").strip()
 
 
 def _base64(buffer: io.BytesIO) -> str:

@@ -11,7 +11,7 @@ from onceward import Agent, Context, Onceward, Read, tool
 from onceward.agents import attachments
 from onceward.base.redaction import keep_configured
 from onceward.models import Model, ModelError, Reply, call
-from tests.support.pictures import noise, opened, pdf, picture, saved, texts_of
+from tests.support.pictures import filled_form, noise, opened, pdf, picture, saved, texts_of
 from tests.support.providers import Fail, Say, StandIn
 
 pytestmark = pytest.mark.slow
@@ -294,3 +294,12 @@ def test_a_pdf_that_holds_a_secret_goes_only_as_its_scrubbed_text(sent, words):
     request = sent({"log.pdf": pdf(f"{words} {secret}")})
     assert ([each.media_type for each in request.files], secret in request.text) == ([], False)
     assert f"{words} [redacted]" in request.text
+
+
+@pytest.mark.parametrize("drawn", [True, False])
+def test_what_was_typed_into_a_form_is_part_of_its_page(sent, drawn):
+    form = filled_form("Expense claim. Enter the total of your receipts below.", "1,284.50", drawn)
+    request = sent({"claim.pdf": form}, "compatible")
+    assert ("1,284.50" in request.text, [each.media_type for each in request.files]) == (True, ["image/jpeg"])
+    assert "Expense claim." in request.text
+    assert [each.data for each in sent({"claim.pdf": form}).files] == [form]

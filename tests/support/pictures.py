@@ -5,7 +5,15 @@ import random
 
 import pypdf
 from PIL import Image
-from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
+from pypdf.generic import (
+    ArrayObject,
+    DecodedStreamObject,
+    DictionaryObject,
+    NameObject,
+    NumberObject,
+    RectangleObject,
+    TextStringObject,
+)
 
 from onceward.models import Model, Reply
 
@@ -64,6 +72,23 @@ def pdf(*texts, password=None):
         page.replace_contents(content)
     if password is not None:
         writer.encrypt(password, "the owner's")
+    writer.write(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def filled_form(text, value, drawn=True):
+    """One page with one field. Some programs store a value and leave its drawing to the viewer."""
+    writer = pypdf.PdfWriter(clone_from=io.BytesIO(pdf(text)))
+    page, look = writer.pages[0], TextStringObject("/F1 12 Tf 0 g")
+    field = _names(Type="/Annot", Subtype="/Widget", FT="/Tx", Rect=RectangleObject([40, 700, 300, 720]))
+    field.update({NameObject("/T"): TextStringObject("total"), NameObject("/V"): TextStringObject(value)})
+    field.update({NameObject("/DA"): look, NameObject("/F"): NumberObject(4)})
+    fields = ArrayObject([writer.add_annotation(0, field).indirect_reference])
+    writer.root_object[NameObject("/AcroForm")] = _names(Fields=fields, DR=page["/Resources"])
+    # Pages often inherit their size, which must outlast the flattening of the form.
+    writer.root_object["/Pages"][NameObject("/MediaBox")] = page.pop("/MediaBox")
+    if drawn:
+        writer.update_page_form_field_values(page, {"total": value}, auto_regenerate=False)
     writer.write(buffer := io.BytesIO())
     return buffer.getvalue()
 
