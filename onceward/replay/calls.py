@@ -2,8 +2,10 @@
 
 import copy
 import re
+from bisect import insort
 from collections import deque
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any
 
 from onceward.agents.runtime import AgentHop
@@ -27,6 +29,7 @@ from onceward.state import facts as f
 from onceward.state.run import Call
 
 _NEVER = float("inf")
+_SLACK = 1  # In seconds, since the times of facts are rounded.
 _WAITS = (sleep, wait_for_signal, wait_for_time)
 
 
@@ -130,6 +133,8 @@ class Calls:
                     self._fresh.append(played.recorded)
             case f.ApprovalRequested():
                 change |= {"request": hop.state.requests_made + 1, "expires_at": None, "undoes": call.undoes}
+                if isinstance(bound := await bind(hop, call), Bound):
+                    self._expire_sooner(played, bound.tool, fact, int(position))
             case f.ApprovalAnswered() | f.ApprovalExpired():
                 change["request"] = call.request.number if call.request else 0
             case f.CallPending():
@@ -235,6 +240,22 @@ class Calls:
                 ending = f.CallSettled(call=0, status="expired", error=f"No signal {wait.note!r} came in time.")
             played.wakes_at = ends_at
             played.events.append(Event(script.position_at(ends_at), ending))
+
+    def _expire_sooner(self, played: PlayedCall, tool: AnyTool, request: f.ApprovalRequested, position: int) -> None:
+        """If today's rule would not have waited as long as the recorded answer took."""
+        rules = [each for each in tool.approvals if each.approvers == request.rule.role]
+        answers = list(takewhile(lambda each: isinstance(each.fact, f.ApprovalAnswered), played.events))
+        if not (answers and rules and all(each.expires for each in rules)):
+            return
+        rule = max(rules, key=lambda each: seconds(each.expires or 0))
+        ends_at = self.script.time_of(position) + seconds(rule.expires or 0)
+        is_sooner = request.expires_at is None or ends_at < request.expires_at - _SLACK
+        if is_sooner and ends_at < self.script.time_of(int(answers[-1].position)):
+            at, reason = self.script.position_at(ends_at), f"Nobody approved {tool.name} in time."
+            played.events = deque([Event(at, f.ApprovalExpired(call=0, request=0))])
+            if rule.on_expiry == "cancel":
+                stop = Event(at - 0.25, f.StopRequested(status="cancelled", reason=reason))
+                insort(self.script.outside, stop, key=lambda each: each.position)
 
     def _would_pass(self, hop: AgentHop, bound: Bound, played: PlayedCall) -> bool:
         """Whether a write that a check stopped gets past today's. What cannot be checked here decides as it did."""

@@ -15,6 +15,7 @@ from onceward.app.run import Run
 from onceward.base.errors import ConfigurationError, ConflictError, InvalidInputError, NotFoundError, OncewardError
 from onceward.base.names import DEFAULT_TENANT, check_count
 from onceward.base.redaction import explain, redact
+from onceward.base.threads import refuse_to_block_host
 from onceward.base.units import Duration, count, positive_seconds
 from onceward.definitions.messages import Model
 from onceward.ledger.rows import RunRow
@@ -87,6 +88,7 @@ def replay(
         filters: `agent`, `since`, `status`, `limit` (default 50) and `tenant`. With `viewer`, other people's private
             runs are refused or left out.
     """
+    refuse_to_block_host("`await asyncio.to_thread(replay, ...)`")
     check_models(app, model)
     chosen, has_more = choose(app, runs, filters)
     return ReplayReport([replay_one(app, each, model, strict, save) for each in chosen], has_more)

@@ -12,6 +12,7 @@ import pytest
 
 from onceward import ConfigurationError, Context, Keyed, Onceward, Read, tool, workflow
 from onceward.definitions.approval import SCOPES
+from onceward.replay import replay
 from tests.api.office import bearer
 from tests.support.loopback import HOST, eventually
 
@@ -166,3 +167,12 @@ def test_an_open_stream_does_not_keep_the_host_from_stopping(app, stop):
             asyncio.run(main(listener))
     finally:
         signal.signal(stop, before)
+
+
+def test_a_replay_on_the_hosts_loop_is_refused_since_it_would_stop_the_rules_and_models(app):
+    async def host():
+        async with app.lifespan():
+            with pytest.raises(ConfigurationError, match="to_thread"):
+                replay(app)
+
+    asyncio.run(host())

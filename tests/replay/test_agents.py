@@ -473,3 +473,17 @@ def test_a_field_that_a_type_now_drops_changes_the_write(start):
 
     assert_same(paying(create_model("Bill", cents=int, discount=int, note=(str, ""))), run)
     assert played(paying(create_model("Bill", cents=int)), run).writes[0].arguments == {"bill.discount": (400, None)}
+
+
+def test_a_shorter_expiry_is_held_against_the_time_that_the_approval_took(shop, start, harness):
+    def app(expires, **options):
+        plan = in_turns(reply(call("refund", number="A-1", cents=1)), reply("Done."))
+        return clerk(plan, shop.refund(approval=Approval("finance", expires=expires, **options)))
+
+    run = start(app("3d"))
+    harness.advance("2h")
+    harness.finish(run)
+
+    assert_same(app("3h"), run)
+    assert changes(played(app("1h"), run)) == [("dropped", "refund")]
+    assert played(app("1h", on_expiry="cancel"), run).after.status == "cancelled"
