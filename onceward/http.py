@@ -7,6 +7,7 @@ from typing import Any
 import flask
 from werkzeug.exceptions import BadRequest, HTTPException, RequestEntityTooLarge
 
+from onceward.app.listings import StillIndexingError
 from onceward.base.errors import ConflictError, InvalidInputError, NotAllowedError, NotFoundError, OncewardError
 from onceward.base.serialization import parse
 from onceward.ledger.rows import is_run_id
@@ -32,6 +33,8 @@ def classify(error: Exception) -> tuple[int, str]:
     """The status, and a message that is safe to show. What is not the caller's fault is logged and answered 503."""
     if isinstance(error, HTTPException):
         return error.code or 400, error.description or error.name
+    if isinstance(error, StillIndexingError):
+        return 503, str(error)
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
             return status, error.without_hint
@@ -78,3 +81,10 @@ def parse_json(body: bytes) -> Any:
         raise BadRequest("The body is not UTF-8 text.") from None
     except InvalidInputError as error:
         raise BadRequest(f"The body is not JSON that can be accepted: {error}.") from None
+
+
+def query_parameters() -> dict[str, str]:
+    for name, values in flask.request.args.lists():
+        if values[1:]:
+            raise InvalidInputError(f"The parameter {name!r:.80} is given more than once. Give one value.")
+    return flask.request.args.to_dict()

@@ -209,10 +209,12 @@ class AdminApplication(Application):
     """An `Application` that can be migrated, paused, audited and cleaned."""
 
     def migrate(self) -> Migration:
-        """Bring the database's schema up to this version's. Safe to repeat, and while older code is running."""
+        """Bring the schema up to this version's, and index old runs. Safe to repeat, and while older code runs."""
         database = self._ledger.database
         with database.read() as connection:  # The first use does the work.
             version = migrations.version(connection)
+        self._services.indexer.reconcile()
+        self._services.indexer.catch_up()
         before, database.first_version = database.first_version, version
         return Migration(before or None, version)
 
@@ -292,4 +294,7 @@ class AdminApplication(Application):
                 f"Give the age a unit, as in '{older_than.strip():.20}d'. It would be taken for seconds."
             )
         age, tenant = seconds(older_than, "The age"), None if tenant is None else check_tenant(tenant)
+        if not dry_run:  # What an older version has erased is still in the index.
+            self._services.indexer.reconcile()
+            self._services.indexer.catch_up(tenant)
         return prune(self._services.runtime, age, tenant, dry_run=dry_run, actor=optional_actor(actor))

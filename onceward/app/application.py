@@ -1,20 +1,22 @@
 """Starts runs, and finds them again."""
 
 import asyncio
+import math
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Self, get_args
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from sqlalchemy.exc import IntegrityError
 
 from onceward.agents.children import new_run
-from onceward.app.approvals import ApprovalRequest, find_request, open_requests
+from onceward.app.approvals import ApprovalRequest, find_request
 from onceward.app.authorization import authorize
 from onceward.app.calls import CallResult, Calls
 from onceward.app.files import BlobFiles
+from onceward.app.listings import REQUEST_PATIENCE, Listings, Slice
 from onceward.app.run import Run
 from onceward.app.runtime import Services, find_tool
 from onceward.app.schedules import ScheduleRunner
@@ -23,7 +25,7 @@ from onceward.app.snapshot import RunSnapshot
 from onceward.app.telemetry import configure_telemetry, logs_metrics
 from onceward.app.tokens import Tokens
 from onceward.app.validation import gather_agents
-from onceward.app.views import Fault, Verification
+from onceward.app.views import EffectView, Fault, UsageReport, Verification
 from onceward.base.errors import (
     ConfigurationError,
     ConflictError,
@@ -46,9 +48,9 @@ from onceward.definitions.files import Uploads
 from onceward.definitions.tool import AnyTool
 from onceward.definitions.toolbox import Toolbox
 from onceward.effects.call import not_json
+from onceward.ledger.index.filters import ApprovalFilter, EffectFilter, RunFilter, UsageFilter
 from onceward.ledger.rows import RunRow, split_call_id
 from onceward.ledger.verify import WRONG_CHECKPOINT, audit, rebuild_checkpoint
-from onceward.state.decide import Status
 from onceward.telemetry.metrics import Metrics, for_cloudwatch, read_metrics
 
 if TYPE_CHECKING:
@@ -186,34 +188,18 @@ class Application:
         self,
         *,
         tenant: str = DEFAULT_TENANT,
-        agent: str | None = None,
-        status: Status | None = None,
         before: str | None = None,
+        after: str | None = None,
         limit: int = 50,
-        children: bool = True,
-        needs_person: bool = False,
         viewer: str | None = None,
+        **filters: Unpack[RunFilter],
     ) -> list[Run]:
-        """Newest first. `before` is the id of the last run of the previous page.
+        """Newest first. `before` a run's id gives the page of older ones, and `after` that of newer ones.
 
-        `needs_person` keeps those that are stuck, over budget, asking a question or unsure of a write.
         `viewer` leaves out other people's private runs.
         """
-        if status is not None and status not in get_args(Status):
-            raise InvalidInputError(f"There is no status {status!r:.80}. {choices(status, get_args(Status))}")
-        names = () if agent is None else self._names_of(agent)
-        last = self._ledger.row(before, tenant) if before else None
-        rows = self._ledger.page(
-            check_tenant(tenant),
-            agents=names,
-            status=status,
-            before=last,
-            limit=_page(limit),
-            children=children,
-            needs_person=needs_person,
-            viewer=viewer,
-        )
-        return [Run(self._services, row) for row in rows]
+        part = Slice(_page(limit), before=before, after=after)
+        return [Run(self._services, row) for row in self._listings(tenant, viewer).run_rows(filters, part).items]
 
     def approval(self, approval_id: str, *, tenant: str | None = None, viewer: str | None = None) -> ApprovalRequest:
         return find_request(self._services, approval_id, tenant, viewer)
@@ -222,12 +208,33 @@ class Application:
         self,
         *,
         tenant: str = DEFAULT_TENANT,
+        before: str | None = None,
         after: str | None = None,
         limit: int = MAX_PAGE,
         viewer: str | None = None,
+        **filters: Unpack[ApprovalFilter],
     ) -> list[ApprovalRequest]:
         """The open requests, oldest first. `after` is the id of the last one of the previous page."""
-        return open_requests(self._services, check_tenant(tenant), after=after, limit=_page(limit), viewer=viewer)
+        return self._listings(tenant, viewer).approvals(filters, Slice(_page(limit), before=before, after=after)).items
+
+    def effects(
+        self,
+        *,
+        tenant: str = DEFAULT_TENANT,
+        before: str | None = None,
+        after: str | None = None,
+        limit: int = 50,
+        viewer: str | None = None,
+        **filters: Unpack[EffectFilter],
+    ) -> list[EffectView]:
+        """The writes of all runs that were sent or put before a person, newest first. It pages as `runs` does."""
+        return self._listings(tenant, viewer).effects(filters, Slice(_page(limit), before=before, after=after)).items
+
+    def usage(
+        self, *, tenant: str | None = DEFAULT_TENANT, viewer: str | None = None, **filters: Unpack[UsageFilter]
+    ) -> UsageReport:
+        """Runs, tokens, dollars and the waits for approval, by day, agent and tenant. `tenant=None` is all of them."""
+        return Listings(self._services, tenant, viewer).usage(filters)
 
     def try_tool(
         self, name: str, args: Any, *, agent: str | None = None, tenant: str = DEFAULT_TENANT, actor: str | None = None
@@ -255,11 +262,12 @@ class Application:
         return [row for each in dict.fromkeys(self._services.catalogs.values()) for row in runtime.refresh(each, ctx)]
 
     def verify(self, run_id: str | None = None, *, tenant: str | None = None, repair: bool = False) -> Verification:
-        """Check chains, checkpoints, blobs and call pairing: of one run, one tenant, or everything.
+        """Check chains, checkpoints, blobs, call pairing and the index: of one run, one tenant, or everything.
 
-        `repair` rebuilds a wrong checkpoint from facts that are sound. Facts are never changed.
+        `repair` rebuilds a wrong checkpoint or index from facts that are sound. Facts are never changed.
         """
         runs = facts = 0
+        indexer = self._services.indexer
         faults: list[Fault] = []
         warnings: list[Fault] = []
         for row in [self._ledger.row(run_id, tenant)] if run_id else self._ledger.every_run(tenant):
@@ -267,6 +275,9 @@ class Application:
             found = list(audit(self._ledger, row))
             if repair and WRONG_CHECKPOINT in found:
                 found = list(audit(self._ledger, rebuild_checkpoint(self._ledger, row)))
+            if not found and (found := list(indexer.audit(row))) and repair:
+                indexer.rebuild(row)
+                found = list(indexer.audit(row))
             faults += [Fault(row.id, text) for text in found]
             if not found:
                 warnings += [Fault(row.id, text) for text in RunSnapshot(self._ledger, row.id).contradictions()]
@@ -322,10 +333,8 @@ class Application:
             _connect=credentials.client if credentials else None,
         )
 
-    def _names_of(self, agent: str) -> tuple[str, ...]:
-        """An agent that was removed still has runs to list."""
-        found = self._services.runtime.agents.get(agent)
-        return found.names if found else (agent.encode("ascii", "replace").decode().replace("\0", "?"),)
+    def _listings(self, tenant: str, viewer: str | None, *, over_http: bool = False) -> Listings:
+        return Listings(self._services, check_tenant(tenant), viewer, REQUEST_PATIENCE if over_http else math.inf)
 
     def _find(self, agent: Agent, key: str, tenant: str) -> RunRow | None:
         return self._ledger.find_by_key(tenant, agent.names, fingerprint(check_key(key)))

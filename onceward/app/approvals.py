@@ -307,24 +307,3 @@ def find_request(services: Services, request_id: str, tenant: str | None, viewer
     if request is None or not (viewer is None or request.is_visible_to(viewer)):
         raise NotFoundError(f"There is no approval {request_id!r}.", hint="`onceward approvals` lists the open ones.")
     return request
-
-
-def open_requests(
-    services: Services,
-    tenant: str,
-    *,
-    run: RunRow | None = None,
-    after: str | None = None,
-    limit: int | None = None,
-    viewer: str | None = None,
-) -> list[ApprovalRequest]:
-    last = find_request(services, after, tenant)._row if after else None
-    database = services.ledger.database
-    with database.read() as connection:
-        now = database.now(connection)
-        rows = approvals.list_open(connection, tenant, run=run, after=last, limit=limit, now=now)
-    listed = [ApprovalRequest._read(services, row) for row in rows]
-    shown = [each for each in listed if viewer is None or each.is_visible_to(viewer)]
-    if limit and len(shown) < len(listed) == limit:
-        shown += open_requests(services, tenant, run=run, after=listed[-1].id, limit=limit, viewer=viewer)
-    return shown[:limit]

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from onceward.app.snapshot import RunSnapshot
@@ -33,11 +33,11 @@ def as_json_lines(lines: Iterable[dict[str, Any]]) -> Iterator[str]:
     return (json.dumps(line) + "\n" for line in lines)
 
 
-def as_csv(lines: Iterable[dict[str, Any]]) -> Iterator[str]:
+def as_csv(lines: Iterable[dict[str, Any]], columns: Sequence[str] = COLUMNS) -> Iterator[str]:
     """The mark at its start tells Excel that it is UTF-8."""
-    yield "\ufeff" + _row(COLUMNS)
+    yield "\ufeff" + _row(columns)
     for line in lines:
-        yield _row(_cell(line[name]) for name in COLUMNS)
+        yield _row(_cell(line[name]) for name in columns)
 
 
 def _row(cells: Iterable[str]) -> str:

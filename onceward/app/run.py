@@ -8,10 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import IO, Any, Generic, Literal, Self, cast
 
-from onceward.app.approvals import MAX_REASON, ApprovalRequest, open_requests
+from onceward.app.approvals import MAX_REASON, ApprovalRequest
 from onceward.app.authorization import Act, authorize, rules_for
 from onceward.app.files import store_uploads
 from onceward.app.fork import fork
+from onceward.app.listings import Listings, Slice
 from onceward.app.runtime import Services
 from onceward.app.signals import SentSignal, send_signal
 from onceward.app.snapshot import RunSnapshot
@@ -128,7 +129,11 @@ class Run(Generic[Output]):
         """The open requests of this run and its descendants, oldest first. `after` is the id of the last one seen."""
         if limit is not None and (not isinstance(limit, int) or limit < 1):
             raise InvalidInputError(f"The limit is {limit!r:.40}. Ask for 1 or more, or leave it out for all.")
-        return open_requests(self._services, self.tenant, run=self._row, after=after, limit=limit, viewer=viewer)
+        return (
+            Listings(self._services, self.tenant, viewer)
+            .approvals({"run_id": self.id}, Slice(limit, after=after))
+            .items
+        )
 
     def facts(self, *, after: int = 0, limit: int | None = None) -> list[TimelineEntry]:
         """The run's history, from the fact numbered `after` + 1."""

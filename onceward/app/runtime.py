@@ -33,6 +33,7 @@ from onceward.engines.local import LocalEngine
 from onceward.engines.steps import Steps
 from onceward.ledger.blobs import Blobs, FolderBlobs
 from onceward.ledger.database import Database
+from onceward.ledger.index.update import Indexer
 from onceward.ledger.kv import recall
 from onceward.ledger.rows import Timeouts, call_id, load_state
 from onceward.ledger.s3 import S3Blobs
@@ -157,6 +158,7 @@ class Services:
         watchdog = None if setting("ONCEWARD_WATCHDOG") == "off" else duration("ONCEWARD_WATCHDOG", 120)
         timeouts = Timeouts(duration("ONCEWARD_LEASE", 30), grace, 10 * grace, self.is_local, watchdog)
         self.ledger = Ledger(Database(settings.database_url), _blobs(settings.blobs), timeouts)
+        self.indexer = Indexer(self.ledger)
         by_name = {name: agent for agent in agents for name in agent.names}
         self.inngest = InngestEngine(self.ledger, Events(name, frozenset(by_name)), self._send)
         self.local = LocalEngine(self.ledger, by_name)
@@ -224,7 +226,9 @@ class Services:
     def sweep(self) -> dict[str, int]:
         for task in self.periodic_tasks:
             task()
-        return self.dispatcher.sweep()
+        counts = self.dispatcher.sweep()
+        self.indexer.tick()
+        return counts
 
     def pause_work(self) -> None:
         """Let the hops that are under way finish, and begin no other until `work` is called again."""

@@ -11,8 +11,11 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
 
 from onceward.base.serialization import plain
+from onceward.base.units import count
 from onceward.definitions.messages import ResultStatus, Usage
 from onceward.ledger.approvals import RequestStatus
+from onceward.ledger.index.rows import FAILED
+from onceward.ledger.index.rows import Outcome as Outcome
 from onceward.state.decide import Reason as Reason
 from onceward.state.decide import Status as Status
 from onceward.state.facts import Driver, Limits
@@ -181,6 +184,33 @@ class RunSummary(View):
     ended: bool = Field(exclude=True)
 
 
+class ListedRun(RunSummary):
+    """A run in a list, with what went wrong in it and its descendants."""
+
+    unresolved_writes: int
+    """Those whose outcome is unknown, or was contradicted."""
+    failed_writes: int
+    failed_children: int
+    """Descendants that failed, timed out or are stuck."""
+
+    @property
+    def troubles(self) -> list[str]:
+        """Those counts in words."""
+        return [
+            f"{count(number, noun)} {what}"
+            for number, noun, what in (
+                (self.unresolved_writes, "write", "unresolved"),
+                (self.failed_writes, "write", "failed"),
+                (self.failed_children, "child run", "failed or stuck"),
+            )
+            if number
+        ]
+
+    @property
+    def needs_a_look(self) -> bool:
+        return bool(self.troubles) or self.status in FAILED
+
+
 class RunView(RunSummary):
     """A run with its output, its open calls and what it needs."""
 
@@ -327,6 +357,83 @@ class Write:
     args: dict[str, Any]
     outcome: Literal["done", "unknown", "undone"]
     title: str = field(default="", compare=False)
+
+
+class UndoView(View):
+    """The latest call to undo a write."""
+
+    id: str
+    outcome: Outcome
+    asked_by: str | None
+
+
+class EffectView(View):
+    """A write that was sent, or put before a person."""
+
+    id: str
+    """The call's."""
+    run_id: str
+    agent: str
+    tenant: str
+    tool: str
+    title: str
+    args: dict[str, Any]
+    """As they were sent, or else last asked about."""
+    at: Time
+    """When it was first sent, or else asked about."""
+    asked_by: str | None
+    """The person that its run acts for, or who asked for the undo."""
+    approved_by: list[str]
+    denied_by: str | None
+    outcome: Outcome
+    reason: str | None
+    """Why it is not done."""
+    ended_at: Time | None
+    attempts: int
+    idempotency_key: str | None
+    undoes: str | None
+    """The id of the write that it undoes."""
+    undo: UndoView | None
+    can_undo: bool
+    """It stands, and its tool has an undo."""
+
+
+class UsageTotal(View):
+    """What was used on one day, by one agent, or in one tenant."""
+
+    name: str
+    """The day in UTC, the agent or the tenant."""
+    runs: int
+    """Those that started, children included."""
+    turns: int
+    input_tokens: int
+    output_tokens: int
+    dollars: float
+    """Of the model calls whose price is known."""
+    unpriced: int
+    """How many have no known price."""
+    decisions: int
+    """Requests for approval that were approved, were denied or expired."""
+    mean_wait: float | None
+    """How many seconds those had been open."""
+    longest_wait: float | None
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+class UsageReport(View):
+    """Each model call counts on the day that it answered, and each wait on the day that it ended."""
+
+    since: str
+    until: str
+    """The first and the last day, in UTC."""
+    total: UsageTotal
+    by_day: list[UsageTotal]
+    """Without the days on which nothing happened."""
+    by_agent: list[UsageTotal]
+    by_tenant: list[UsageTotal]
 
 
 class Edit(View):

@@ -7,46 +7,22 @@ from typing import Annotated, Any
 import typer
 
 from onceward import ApprovalRequest, ConflictError, InvalidInputError, NotAllowedError, OncewardError
-from onceward.base.names import DEFAULT_TENANT
-from onceward.base.units import count
 from onceward.cli.command import (
     As,
     ExitCode,
     Json,
     OnlyTenant,
     Reason,
-    Tenant,
     actor_of,
     describe_error,
-    login_name,
     open_app,
     parse_object,
 )
 from onceward.cli.output import Screen, warn
-from onceward.cli.prompts import confirms, show_edit, show_request
-from onceward.cli.status import show_how_to_answer, show_how_to_continue
-
-PAGE = 500
+from onceward.cli.prompts import confirms, show_edit
+from onceward.cli.status import show_how_to_continue
 
 Ids = Annotated[list[str], typer.Argument(metavar="ID...", help="As `onceward approvals` lists them.")]
-
-
-def approvals(actor: As = None, tenant: Tenant = DEFAULT_TENANT, json: Json = False) -> None:
-    """List the open requests for approval, oldest first."""
-    screen = Screen(json)
-    with open_app() as app:
-        found: list[ApprovalRequest] = []
-        while page := app.approvals(tenant=tenant, after=found[-1].id if found else None, limit=PAGE):
-            found += page
-        if json:
-            screen.json([request.describe() for request in found])
-        elif found:
-            screen.say(f"{count(len(found), 'request')} for approval", "bold")
-            for request in found:
-                show_request(screen, request)
-            show_how_to_answer(screen, found, actor or login_name())
-        else:
-            screen.say("Nothing waits for approval.")
 
 
 def approve(

@@ -11,7 +11,21 @@ import typer
 
 from onceward import OncewardError
 from onceward.base.redaction import explain, redact
-from onceward.cli import admin, approvals, connections, control, dev, files, gateway, project, replay, run, runs, tools
+from onceward.cli import (
+    admin,
+    approvals,
+    connections,
+    control,
+    dev,
+    files,
+    gateway,
+    listings,
+    project,
+    replay,
+    run,
+    runs,
+    tools,
+)
 from onceward.cli.command import ExitCode, describe_error
 from onceward.cli.output import Screen, warn
 
@@ -21,10 +35,12 @@ _COMMANDS = (
     gateway.mcp,
     run.run,
     run.follow,
-    runs.runs,
+    listings.runs,
     runs.show,
     files.files,
-    approvals.approvals,
+    listings.effects,
+    listings.usage,
+    listings.approvals,
     approvals.approve,
     approvals.deny,
     control.resolve,

@@ -2,61 +2,21 @@
 
 import sys
 from dataclasses import asdict
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import typer
 
-from onceward import InvalidInputError, Run
-from onceward.app.application import MAX_PAGE
+from onceward import InvalidInputError
 from onceward.app.timeline import in_order_of_time
-from onceward.app.views import CallView, RunView, SentWrite, Status, TimelineEntry
-from onceward.base.names import DEFAULT_TENANT
+from onceward.app.views import CallView, RunView, SentWrite, TimelineEntry
 from onceward.base.units import count
-from onceward.cli.command import As, ExitCode, Json, OnlyTenant, RunId, Tenant, login_name, open_app
+from onceward.cli.command import As, ExitCode, Json, OnlyTenant, RunId, login_name, open_app
 from onceward.cli.files import describe_files, show_file_summary
 from onceward.cli.output import Screen, indented, lay_out, local_time
-from onceward.cli.status import TimelinePrinter, show_contradictions, show_pauses, show_status, status_words
+from onceward.cli.status import TimelinePrinter, show_contradictions, show_status, status_words
 from onceward.definitions.messages import Usage
 
 _LATEST = 100
-
-
-def runs(
-    agent: Annotated[str | None, typer.Option("--agent", metavar="NAME", help="Only this agent's.")] = None,
-    status: Annotated[str | None, typer.Option("--status", metavar="STATUS", help="Only those with it.")] = None,
-    limit: Annotated[int, typer.Option("--limit", metavar="N", min=1, help="How many.")] = 50,
-    before: Annotated[str | None, typer.Option("--before", metavar="RUN", help="Only those older than it.")] = None,
-    tenant: Tenant = DEFAULT_TENANT,
-    json: Json = False,
-) -> None:
-    """List runs, newest first."""
-    screen = Screen(json)
-    with open_app() as app:
-        found: list[Run] = []
-        # One more than asked for tells whether there are more.
-        while (size := min(limit + 1 - len(found), MAX_PAGE)) > 0:
-            last = found[-1].id if found else before
-            page = app.runs(tenant=tenant, agent=agent, status=cast(Status | None, status), before=last, limit=size)
-            found += page
-            if len(page) < size:
-                break
-        summaries = [each.snapshot().summary() for each in found[:limit]]
-        paused = [each for each in app.pauses(tenant=tenant) if each.run is None]
-    screen.json([each.model_dump() for each in summaries])
-    rows = [
-        {
-            "id": each.id,
-            "agent": each.agent,
-            "status": status_words(each),
-            "started": local_time(each.created_at)[:-3],
-            "key": each.key or "",
-        }
-        for each in summaries
-    ]
-    screen.value(rows or ("No runs match." if agent or status or before else "No runs yet."))
-    if len(found) > limit:
-        screen.heading(f"For older ones, add --before {summaries[-1].id}", "dim")
-    show_pauses(screen, paused)
 
 
 def show(

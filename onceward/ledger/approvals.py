@@ -6,10 +6,10 @@ It counts the inbox in: a request is settled here the moment its answer is accep
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import Connection, select, tuple_, update
+from sqlalchemy import Connection, select, update
 
 from onceward.base.serialization import decode, encode
-from onceward.ledger import queries, schema
+from onceward.ledger import schema
 from onceward.ledger.rows import RunRow
 from onceward.state import facts as f
 from onceward.state.apply import apply
@@ -32,25 +32,12 @@ class RequestRow:
     expires_at: float | None
 
 
+COLUMNS = [_requests[name] for name in RequestRow.__dataclass_fields__]
+
+
 def find(connection: Connection, run_id: str, number: int) -> RequestRow | None:
-    row = connection.execute(select(schema.approvals).where(_is(run_id, number))).first()
-    return _read(row) if row else None
-
-
-def list_open(
-    connection: Connection, tenant: str, *, run: RunRow | None, after: RequestRow | None, limit: int | None, now: float
-) -> list[RequestRow]:
-    order = (_requests.created_at, _requests.run_id, _requests.number)
-    query = select(schema.approvals).where(_requests.expires_at.is_(None) | (_requests.expires_at > now))
-    if after:
-        query = query.where(tuple_(*order) > (after.created_at, after.run_id, after.number))
-    if run:
-        # Filtered apart, or the planner would walk the tenant's whole index.
-        tree = select(schema.runs.c.id).where(queries.within(run))
-        rows = connection.execute(query.where(_requests.run_id.in_(tree)).order_by(*order))
-        return [_read(row) for row in rows if row.status == "open"][:limit]
-    query = query.where(_requests.tenant == tenant, _requests.status == "open")
-    return [_read(row) for row in connection.execute(query.order_by(*order).limit(limit))]
+    row = connection.execute(select(*COLUMNS).where(_is(run_id, number))).first()
+    return read_request(row) if row else None
 
 
 def add_answer(connection: Connection, row: RequestRow, answer: f.ApprovalAnswered) -> None:
@@ -99,6 +86,6 @@ def _is(run_id: str, number: int) -> Any:
     return (_requests.run_id == run_id) & (_requests.number == number)
 
 
-def _read(row: Any) -> RequestRow:
+def read_request(row: Any) -> RequestRow:
     answers = [f.ApprovalAnswered.model_validate(each) for each in decode(row.answers)]
-    return RequestRow(**{**row._mapping, "answers": answers})
+    return RequestRow(**{**{each.name: getattr(row, each.name) for each in COLUMNS}, "answers": answers})

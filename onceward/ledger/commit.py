@@ -18,7 +18,10 @@ from onceward.state.decide import Decision, Wait, decide, needs_attention, statu
 from onceward.state.derive import Transition, advance, elapsed, signals
 from onceward.state.run import State
 
-_COMPARED = {x: f"was_{x}" for x in ("id", "seq", "unread", "segment", "owner", "lease", "lease_until", "due_at")}
+_COMPARED = {
+    name: f"was_{name}"
+    for name in ("id", "seq", "unread", "segment", "owner", "lease", "lease_until", "due_at", "needs_indexing")
+}
 _MOST_IN_ONE_STATEMENT = 4
 _OLDEST_TIME = 1.0
 
@@ -177,7 +180,7 @@ class RunTransaction:
         """Update what lists are read from."""
         self.row.status, reasons = status_of(transition.state, self._decide(transition.state))
         self.row.waiting_for, self.row.updated_at = " ".join(reasons), self.now
-        self.row.needs_person = needs_attention(transition.state)
+        self.row.needs_person, self.row.needs_indexing = needs_attention(transition.state), True
         if transition.state.limits is not self.state.limits or not self.row.segment:
             self.row.limits = transition.state.limits.model_dump_json(exclude_none=True)
         vars(self.row).update(vars(transition.state.usage))

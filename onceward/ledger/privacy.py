@@ -18,6 +18,6 @@ def owner_of(connection: Connection, run: RunRow) -> str | None:
     return owner
 
 
-def visible_to(viewer: str) -> ColumnElement[bool]:
-    """A condition on the runs' table."""
-    return ~exists().where(_private.root_id == schema.runs.c.root_id, _private.owner != viewer)
+def visible_to(viewer: str, root_id: ColumnElement[str]) -> ColumnElement[bool]:
+    """A condition on any table that names each row's first ancestor."""
+    return ~exists().where(_private.root_id == root_id, _private.owner != viewer)

@@ -25,6 +25,7 @@ from onceward.state.run import State
 BY_RUN = (
     *(schema.facts, schema.inbox, schema.outbox, schema.approvals, schema.drafts),
     *(schema.tool_uses, schema.grant_waiters, schema.pause_waiters),
+    *(schema.run_index, schema.effects, schema.usage),
 )
 """The tables that lose every row of the run. Its claims and its deliveries stay: they are digests, and stop repeats."""
 
@@ -86,7 +87,7 @@ def erase(ledger: Ledger, seen: RunRow, actor: str | None, reason: str | None) -
         kv.forget_run(connection, row.id)
         row.seq, row.origin_seq, row.head, row.due_at, row.erased_at = 0, 0, b"", None, run.now
         insert_facts(connection, ledger.journal.chain(row, [(0, fact)], run.now))
-        row.checkpoint = dump_state(apply(State(), fact))
+        row.checkpoint, row.needs_indexing = dump_state(apply(State(), fact)), True
 
 
 def erase_mentions(connection: Connection, runs: list[RunRow]) -> None:

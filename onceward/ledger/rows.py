@@ -116,6 +116,8 @@ class RunRow:
     cache_write_tokens: int = 0
     dollars: float | None = 0
     erased_at: float | None = None
+    needs_indexing: bool = True
+    """It has changed since the index last read it, or a worker is at it."""
 
     @property
     def is_in_scope(self) -> bool:
@@ -145,7 +147,7 @@ def read_row(values: Any) -> RunRow:
     """From a result row whose first columns are the table's."""
     row = object.__new__(RunRow)
     vars(row).update(zip(RunRow.__dataclass_fields__, values, strict=False))
-    row.needs_person = bool(row.needs_person)
+    row.needs_person, row.needs_indexing = bool(row.needs_person), bool(row.needs_indexing)
     return row
 
 

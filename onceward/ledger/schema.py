@@ -1,6 +1,19 @@
 """The tables. Times are seconds since the epoch by the database's clock; free text is bytes, so that any survives."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+    text,
+    true,
+)
 
 FORMAT = 2
 """What this code can advance. A run row names the oldest format that may, and an older worker yields."""
@@ -9,6 +22,8 @@ metadata = MetaData()
 
 _Serial = BigInteger().with_variant(Integer, "sqlite")
 _FORKED = text("origin_id IS NOT NULL")
+_UNDOING = text("undoes IS NOT NULL")
+NEEDS_INDEXING = text("needs_indexing")
 
 runs = Table(
     "onceward_runs",
@@ -52,6 +67,7 @@ runs = Table(
     Column("cache_write_tokens", BigInteger, nullable=False),
     Column("dollars", Double),
     Column("erased_at", Double),
+    Column("needs_indexing", Boolean, nullable=False, server_default=true()),
     Index("onceward_runs_by_root", "root_id"),
     Index("onceward_runs_by_key", "tenant", "agent", "key_digest", unique=True),
     Index("onceward_runs_by_age", "tenant", "created_at", "id"),
@@ -59,6 +75,7 @@ runs = Table(
     Index("onceward_runs_by_need", "tenant", "needs_person", "created_at", "id"),
     Index("onceward_runs_by_origin", "origin_id", sqlite_where=_FORKED, postgresql_where=_FORKED),
     Index("onceward_runs_by_due", "due_at"),
+    Index("onceward_runs_to_index", "tenant", "id", sqlite_where=NEEDS_INDEXING, postgresql_where=NEEDS_INDEXING),
 )
 
 private_runs = Table(
@@ -143,7 +160,94 @@ approvals = Table(
     Column("answers", LargeBinary, nullable=False),
     Column("created_at", Double, nullable=False),
     Column("expires_at", Double),
+    # The index fills in the rest.
+    Column("root_id", String),
+    Column("agent", String),
+    Column("tool", String),
+    Column("role", String),
+    Column("gate", String),
+    Column("escalate_at", Double),
+    Column("asked_by", String),
+    Column("words", String),
+    Column("run_words", String),
     Index("onceward_approvals_by_status", "tenant", "status", "created_at"),
+)
+
+# These three are derived from the facts; see `index`. A search reads every row of a tenant, so they are narrow, and on
+# SQLite lie in the order of their lists.
+
+run_index = Table(
+    "onceward_run_index",
+    metadata,
+    Column("tenant", String, primary_key=True),
+    Column("created_at", Double, primary_key=True),
+    Column("run_id", String, primary_key=True),
+    Column("root_id", String, nullable=False),
+    Column("parent_id", String),
+    Column("agent", String, nullable=False),
+    Column("status", String, nullable=False),
+    Column("waiting_for", String, nullable=False),
+    Column("needs_person", Boolean, nullable=False),
+    Column("updated_at", Double, nullable=False),
+    Column("actor", String),
+    Column("unresolved", Integer, nullable=False),
+    Column("failed", Integer, nullable=False),
+    Column("failed_children", Integer, nullable=False),
+    Column("dollars", Double, nullable=False),
+    Column("own_unresolved", Integer, nullable=False),
+    Column("own_failed", Integer, nullable=False),
+    Column("head", LargeBinary, nullable=False),
+    Column("words", String, nullable=False),
+    Column("progress", LargeBinary),
+    Index("onceward_run_index_by_run", "run_id", unique=True),
+    sqlite_with_rowid=False,
+)
+
+effects = Table(
+    "onceward_effects",
+    metadata,
+    Column("tenant", String, primary_key=True),
+    Column("at", Double, primary_key=True),
+    Column("run_id", String, primary_key=True),
+    Column("call", Integer, primary_key=True, autoincrement=False),
+    Column("root_id", String, nullable=False),
+    Column("agent", String, nullable=False),
+    Column("tool", String, nullable=False),
+    Column("outcome", String, nullable=False),
+    Column("asked_by", String),
+    Column("approved_by", String, nullable=False),
+    Column("denied_by", String),
+    Column("attempts", Integer, nullable=False),
+    Column("ended_at", Double),
+    Column("undoes", String),
+    Column("undone_by", String),
+    Column("args_seq", Integer, nullable=False),
+    Column("outcome_seq", Integer),
+    Column("words", String, nullable=False),
+    Index("onceward_effects_by_call", "run_id", "tenant", "call", unique=True),
+    Index("onceward_effects_by_undone", "undoes", "tenant", sqlite_where=_UNDOING, postgresql_where=_UNDOING),
+    sqlite_with_rowid=False,
+)
+
+usage = Table(
+    "onceward_usage",
+    metadata,
+    Column("tenant", String, primary_key=True),
+    Column("day", Integer, primary_key=True, autoincrement=False),
+    Column("agent", String, primary_key=True),
+    Column("run_id", String, primary_key=True),
+    Column("root_id", String, nullable=False),
+    Column("runs", Integer, nullable=False),
+    Column("turns", BigInteger, nullable=False),
+    Column("input_tokens", BigInteger, nullable=False),
+    Column("output_tokens", BigInteger, nullable=False),
+    Column("dollars", Double, nullable=False),
+    Column("unpriced", Integer, nullable=False),
+    Column("decisions", Integer, nullable=False),
+    Column("waited", Double, nullable=False),
+    Column("longest_wait", Double, nullable=False),
+    Index("onceward_usage_by_run", "run_id", "tenant"),
+    sqlite_with_rowid=False,
 )
 
 listings = Table(

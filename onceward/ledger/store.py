@@ -9,7 +9,7 @@ from functools import partial
 from itertools import count, islice
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, bindparam, func, select, true, tuple_
+from sqlalchemy import Connection, bindparam, func, select
 
 from onceward.base.errors import LedgerError, NotFoundError
 from onceward.base.serialization import encode
@@ -193,33 +193,8 @@ class Ledger:
         found = self._rows(_runs.tenant == tenant, _runs.agent.in_(agents), _runs.key_digest == key_digest)
         return min(found, key=lambda row: row.created_at, default=None)
 
-    def page(
-        self,
-        tenant: str,
-        *,
-        agents: Sequence[str],
-        status: str | None,
-        before: RunRow | None,
-        limit: int,
-        children: bool,
-        needs_person: bool,
-        viewer: str | None,
-    ) -> list[RunRow]:
-        """Newest first."""
-        where = [_runs.tenant == tenant]
-        if viewer is not None:
-            where.append(privacy.visible_to(viewer))
-        if needs_person:
-            where.append(_runs.needs_person == true())
-        if not children:
-            where.append(_runs.parent_id.is_(None))
-        if agents:
-            where.append(_runs.agent.in_(agents))
-        if status:
-            where.append(_runs.status == status)
-        if before:
-            where.append(tuple_(_runs.created_at, _runs.id) < (before.created_at, before.id))
-        return self._rows(*where, order=(_runs.created_at.desc(), _runs.id.desc()), limit=limit)
+    def rows(self, run_ids: Sequence[str]) -> dict[str, RunRow]:
+        return {row.id: row for row in self._rows(_runs.id.in_(run_ids))}
 
     def count_unclaimed(self, agent: str, tenant: str | None) -> int:
         where = [

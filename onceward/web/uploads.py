@@ -1,7 +1,7 @@
 """Files that arrive and leave over HTTP."""
 
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import IO
 from urllib.parse import quote
 
@@ -19,6 +19,7 @@ from onceward.http import MAX_BODY
 MULTIPART = "multipart/form-data"
 
 OCTETS = "application/octet-stream"
+CSV = "text/csv"
 
 _HEADERS = {
     # An SVG chart needs its own styles and embedded bitmaps. `sandbox` denies it script and this origin.
@@ -122,3 +123,9 @@ def _attachment(path: str) -> str:
     name = path.rpartition("/")[2]
     plain = re.sub(r"[^A-Za-z0-9._ -]", "_", name)
     return f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(name, safe='')}"
+
+
+def csv_download(lines: Iterable[str], name: str) -> flask.Response:
+    """Sent as it is made, so its size is not bounded by memory."""
+    headers = _HEADERS | {"Content-Disposition": f'attachment; filename="{name}"', "Cache-Control": "no-store"}
+    return flask.Response((line.encode() for line in lines), headers=headers, mimetype=CSV)

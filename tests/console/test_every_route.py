@@ -12,6 +12,8 @@ from tests.console.person import PREFIX, Person, host_of
 PUBLIC = {"asset", "sign_in", "use_token", "sign_out"}
 SCOPE_OF = {
     **dict.fromkeys(["inbox", "runs", "run", "live", "fact", "files", "file", "approval", "connections"], "read"),
+    **dict.fromkeys(["effects", "export_effects", "effect", "usage"], "read"),
+    "undo_effect": "control",
     "decide": "approve",  # Its refusal shows the inbox, so it comes before the walk starts a run of its own.
     **dict.fromkeys(["new_run", "start", "offer_upload", "fork"], "start"),
     **dict.fromkeys(["steer", "signal", "cancel", "retry", "raise_budget"], "control"),
@@ -34,6 +36,7 @@ def walk(laptop, payer):
     host, before = host_of(app), run.describe()
     rules = {x.endpoint.rpartition(".")[2]: x for x in host.url_map.iter_rules() if ".console." in x.endpoint}
     ids = {"run_id": run.id, "approval_id": request.id, "seq": 1, "name": "console.css", "path": "in/secret plan"}
+    ids["call_id"] = request.call_id
     form = {"agent": "payer", "text": "Stop", "turns": "500", "call": request.call_id, "answer": "Yes", "attempt": "1"}
     form |= {"connector": "erp", "secret": "a-static-key", "request": request.id, "verdict": "approve"}
 
@@ -41,6 +44,7 @@ def walk(laptop, payer):
         path = rules[name].build({key: ids[key] for key in rules[name].arguments})[1]
         if "POST" in rules[name].methods:
             return person.client.post(path, data=form | fields, headers=headers)
+        fields.pop("csrf", None)  # A list refuses what is no filter.
         return person.client.get(path, query_string=fields, buffered=True)
 
     posts = [name for name, rule in rules.items() if "POST" in rule.methods]
@@ -95,7 +99,7 @@ def test_another_tenant_sees_and_touches_nothing(walk):
         assert "secret plan" not in response.text, name
         assert "A-1" not in response.text, name
         assert (response.status_code == 404) == bool(walk.rules[name].arguments or name == "decide"), name
-    for cursor in (f"/?after={walk.request.id}", f"/?before={walk.run.id}", f"/runs?before={walk.run.id}"):
+    for cursor in (f"/?cursor={walk.request.id}", f"/?runs_cursor={walk.run.id}", f"/runs?cursor={walk.run.id}"):
         assert outsider.open(cursor).status == 404
     (own,) = walk.app.runs(tenant="other")
     for act in ("resolve", "worker-gone", "complete", "answer"):
@@ -105,7 +109,7 @@ def test_another_tenant_sees_and_touches_nothing(walk):
 
 def test_every_page_has_a_strict_policy_and_nothing_inline(walk):
     ana = Person.signed_in(walk.app, walk.host)
-    for name in SCOPE_OF.keys() - walk.posts - {"file", "callback"}:  # A download has a stricter one.
+    for name in SCOPE_OF.keys() - walk.posts - {"file", "export_effects", "callback"}:  # A download has a stricter one.
         response = walk.send(ana, name)
         assert response.status_code == 200
         assert response.headers["Content-Security-Policy"].startswith("default-src 'none'; script-src 'self';")
@@ -115,7 +119,9 @@ def test_every_page_has_a_strict_policy_and_nothing_inline(walk):
 def test_a_body_that_is_too_large_or_no_form_is_refused(walk):
     ana = Person.signed_in(walk.app, walk.host)
     for name in walk.posts:
-        path = walk.rules[name].build({"run_id": walk.run.id, "approval_id": walk.request.id}, False)[1]
+        path = walk.rules[name].build(
+            {"run_id": walk.run.id, "approval_id": walk.request.id, "call_id": walk.request.call_id}, False
+        )[1]
         large = ana.client.post(path, data={"a": "b"}, environ_overrides={"CONTENT_LENGTH": str(6 * 2**20)})
         assert (large.status_code, ana.client.post(path, json={}).status_code) == (413, 415), name
 

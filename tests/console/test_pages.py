@@ -33,10 +33,19 @@ def test_foreign_text_stays_text_on_every_page(laptop):
 
     run = laptop.start(Agent("poster", model=FunctionModel(plan), tools=[post, ask_person]), HOSTILE).wait()
     ana = Person.signed_in(laptop.app)
-    paths = ["/", "/runs", f"/runs/{run.id}", f"/runs/{run.id}/facts/1", f"/approvals/{run.approvals()[0].id}"]
+    paths = [
+        "/",
+        f"/effects/{run.approvals()[0].call_id}",
+        f"/runs/{run.id}",
+        f"/runs/{run.id}/facts/1",
+        f"/approvals/{run.approvals()[0].id}",
+    ]
     news = ana.poll(run, after=0)
     for text in (*(ana.open(path).response.text for path in paths), news["events"], news["regions"]):
         assert "&lt;script&gt;alert(1)&lt;/script&gt;&#34;&#39;{{ 7 * 7 }}\\x00\\ud800\\u202e" in text
+        assert not any(raw in text for raw in ("<script>", "\0", "\u202e"))
+    for text in (ana.open(path).response.text for path in ("/runs", "/effects", "/runs?search=<script>alert(1)")):
+        assert "&lt;script&gt;alert(1)" in text  # In a title, which is one clean line.
         assert not any(raw in text for raw in ("<script>", "\0", "\u202e"))
 
 
@@ -47,9 +56,9 @@ def test_the_inbox_pages_through_approvals_and_runs(laptop, payer, monkeypatch):
     paying = [app.start("payer").wait() for _ in range(3)]
     first = Person.signed_in(app).open("/")
     assert (len(first.links("/approvals/")), len(first.links("/runs/run_"))) == (2, 2)
-    last = first.follow("More approvals").follow("Older runs")
+    last = first.follow("Next approvals").follow("Next runs")
     assert last.links("/approvals/") == [f"/ops/approvals/{paying[-1].approvals()[0].id}"]
-    assert last.links("/runs/run_") == [f"/ops/runs/{asking[0].id}"]
+    assert last.links("/runs/run_") == [f"/ops/runs/{asking[-1].id}"]
 
 
 def test_the_list_of_runs_keeps_its_filter_from_page_to_page(laptop, payer, monkeypatch):
@@ -58,7 +67,7 @@ def test_the_list_of_runs_keeps_its_filter_from_page_to_page(laptop, payer, monk
     older, _, newer, _ = (app.start(name).wait() for name in ("payer", "teller") * 2)
     first = Person.signed_in(app).open("/runs?status=waiting")
     assert first.links("/runs/run_") == [f"/ops/runs/{newer.id}"]
-    assert first.follow("Older").links("/runs/run_") == [f"/ops/runs/{older.id}"]
+    assert first.follow("Next runs").links("/runs/run_") == [f"/ops/runs/{older.id}"]
 
 
 def test_a_long_run_shows_its_latest_part_with_a_way_back(laptop):

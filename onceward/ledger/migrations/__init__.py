@@ -5,7 +5,7 @@ from pathlib import Path
 from sqlalchemy import Connection, inspect, text
 
 VERSION_TABLE = "onceward_version"
-HEAD = "0002"
+HEAD = "0003"
 _ADVISORY_LOCK = 0x6F6E6365
 
 

@@ -9,11 +9,11 @@ from werkzeug.exceptions import MethodNotAllowed, NotFound
 from onceward.app.application import Application
 from onceward.http import as_json, problem
 from onceward.web.access import Access
-from onceward.web.api import calls, control, events, runs
+from onceward.web.api import calls, control, events, listings, runs
 from onceward.web.api.openapi import document
 from onceward.web.api.routing import StreamLimit, dispatch
 
-OPERATIONS = [operation for module in (runs, events, control, calls) for operation in module.operations]
+OPERATIONS = [operation for module in (runs, listings, events, control, calls) for operation in module.operations]
 
 
 def build(app: Application, access: Access) -> flask.Blueprint:

@@ -1,7 +1,5 @@
 """Operations that control runs, calls and approvals, and list agents and metrics."""
 
-from typing import Any
-
 import flask
 
 from onceward.app.run import Receipt, Run
@@ -9,7 +7,7 @@ from onceward.app.views import ApprovalView, Edit, RunSummary
 from onceward.base.serialization import fingerprint
 from onceward.telemetry.metrics import PROMETHEUS, for_prometheus
 from onceward.web.api import responses, schemas
-from onceward.web.api.routing import ApiOperations, Caller, idempotency_key, named_by
+from onceward.web.api.routing import ApiOperations, Caller, idempotency_key
 from onceward.web.api.runs import summary
 from onceward.web.uploads import digests_of, uploaded_files
 
@@ -117,17 +115,6 @@ def _resolution(run: Run, call_id: str) -> responses.Resolution:
         sender=call.sender if call else None,
         needs_worker_gone=bool(call and call.needs_worker_gone),
     )
-
-
-@operations.add("GET /v1/approvals", "read")
-def list_approvals(caller: Caller, query: schemas.ApprovalFilter) -> responses.ApprovalPage:
-    """List the open requests, oldest first."""
-    with named_by("run_id"):
-        run = None if query.run_id is None else caller.app.run(query.run_id, tenant=caller.tenant)
-    with named_by("cursor"):
-        paging: dict[str, Any] = {"after": query.cursor, "limit": query.limit + 1, "viewer": caller.actor}
-        found = run.approvals(**paging) if run else caller.app.approvals(tenant=caller.tenant, **paging)
-    return responses.ApprovalPage(**responses.page(found, query.limit, lambda request: request))
 
 
 @operations.add("GET /v1/approvals/{approval_id}", "read")

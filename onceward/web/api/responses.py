@@ -1,9 +1,18 @@
 """The API's responses that are not views themselves: pages, receipts and problems."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
-from onceward.app.views import ApprovalView, Reason, RunSummary, Status, TimelineEntry, View, Write
+from onceward.app.views import (
+    ApprovalView,
+    EffectView,
+    ListedRun,
+    Reason,
+    RunSummary,
+    Status,
+    TimelineEntry,
+    View,
+    Write,
+)
 
 
 class Problem(View):
@@ -15,14 +24,27 @@ class Problem(View):
     detail: str
 
 
-class RunPage(View):
-    items: list[RunSummary]
+class _Page(View):
     next_cursor: str | None
+    previous_cursor: str | None
+    total: int
+    """How many fit the filters, on all pages."""
 
 
-class ApprovalPage(View):
+class RunPage(_Page):
+    items: list[ListedRun]
+    counts: dict[str, int]
+    """Of each status, of `trouble`, of those that are no child (`top`) and of `all`, by the other filters."""
+
+
+class ApprovalPage(_Page):
     items: list[ApprovalView]
-    next_cursor: str | None
+
+
+class EffectPage(_Page):
+    items: list[EffectView]
+    counts: dict[str, int]
+    """Of each outcome and of `all`, by the other filters."""
 
 
 class FileResponse(View):
@@ -86,16 +108,3 @@ class AgentResponse(View):
 
 class AgentList(View):
     items: list[AgentResponse]
-
-
-class _Identified(Protocol):
-    id: str
-
-
-_Listed = TypeVar("_Listed", bound=_Identified)
-
-
-def page(found: Sequence[_Listed], limit: int, view: Callable[[_Listed], View]) -> dict[str, Any]:
-    """`found` has more than `limit` items if there is a next page."""
-    cursor = found[limit - 1].id if len(found) > limit else None
-    return {"items": [view(each) for each in found[:limit]], "next_cursor": cursor}

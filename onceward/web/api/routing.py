@@ -16,10 +16,10 @@ from onceward.app.application import Application
 from onceward.app.approvals import ApprovalRequest
 from onceward.app.run import Run
 from onceward.app.settings import duration, setting
-from onceward.base.errors import ConfigurationError, InvalidInputError, NotFoundError, problems
+from onceward.base.errors import ConfigurationError, InvalidInputError, NotFoundError, choices, problems
 from onceward.base.names import MAX_KEY
 from onceward.definitions.approval import Principal
-from onceward.http import MAX_BODY, as_json, parse_json, problem, read_body
+from onceward.http import MAX_BODY, as_json, parse_json, problem, query_parameters, read_body
 from onceward.web.access import Access
 from onceward.web.uploads import MAX_UPLOAD_FILES, MULTIPART, read_multipart, stated_limits
 
@@ -185,8 +185,9 @@ def dispatch(
     try:
         caller = _authenticate(operation, app, access, streams)
         given: dict[str, Any] = dict(path)
+        query = _known_parameters(operation)
         if operation.query:
-            given["query"] = _validate(operation.query, flask.request.args.to_dict(), "query")
+            given["query"] = _validate(operation.query, query, "query")
         if operation.body:
             body = read_json_part() if _is_upload(operation) else read_body()
             given["body"] = _validate(operation.body, parse_json(body) if body else {}, "body")
@@ -228,6 +229,16 @@ def _authenticate(operation: ApiOperation, app: Application, access: Access, str
         raise UnsupportedMediaType("Send `Content-Type: application/json`, even with an empty body.")
     detached = flask.Request(request.environ, populate_request=False, shallow=True)
     return Caller(app, principal, streams, lambda: holder is None or access.by_bearer(detached) is not None)
+
+
+def _known_parameters(operation: ApiOperation) -> dict[str, str]:
+    """A misspelt filter that was ignored would answer another question than the one asked."""
+    query, known = query_parameters(), operation.query.model_fields if operation.query else {}
+    for name in query:
+        if name not in known:
+            advice = choices(name, known) if known else "This route takes none."
+            raise InvalidInputError(f"There is no query parameter {name!r:.80}. {advice}")
+    return query
 
 
 def _is_upload(operation: ApiOperation) -> bool:

@@ -35,39 +35,10 @@ def start_run(caller: Caller, body: schemas.StartBody) -> flask.Response:
     return _located(run, 201 if fresh else 200)
 
 
-@operations.add("GET /v1/runs", "read")
-def list_runs(caller: Caller, query: schemas.RunFilter) -> responses.RunPage:
-    """List runs, newest first."""
-    with named_by("cursor"):
-        found = caller.app.runs(
-            tenant=caller.tenant,
-            agent=query.agent,
-            status=query.status,
-            children=query.children,
-            needs_person=query.needs_person,
-            before=query.cursor,
-            limit=query.limit + 1,
-            viewer=caller.actor,
-        )
-    return responses.RunPage(**responses.page(found, query.limit, summary))
-
-
 @operations.add("GET /v1/runs/{run_id}", "read")
 def get_run(caller: Caller, run_id: str) -> RunView:
     """Read a run, with its output and open calls."""
     return caller.run(run_id).snapshot().view()
-
-
-@operations.add("GET /v1/runs/{run_id}/children", "read")
-def list_children(caller: Caller, run_id: str, query: schemas.Paging) -> responses.RunPage:
-    """List a run's children, oldest first."""
-    children = caller.run(run_id).children()
-    if query.cursor:
-        ids = [each.id for each in children]
-        if query.cursor not in ids:
-            raise InvalidInputError("cursor: It is not from this list.")
-        children = children[ids.index(query.cursor) + 1 :]
-    return responses.RunPage(**responses.page(children, query.limit, summary))
 
 
 @operations.add(

@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from onceward.app.approvals import MAX_REASON
-from onceward.app.views import Status
 
 LARGEST = 2**53 - 1
 
@@ -131,22 +130,8 @@ class Query(BaseModel):
 
 class Paging(Query):
     cursor: str | None = None
-    """The previous page's `next_cursor`."""
+    """A page's `next_cursor` or `previous_cursor`."""
     limit: int = Field(50, ge=1, le=200)
-
-
-class RunFilter(Paging):
-    agent: str | None = None
-    status: Status | None = None
-    children: bool = True
-    """False leaves out child runs."""
-    needs_person: bool = False
-    """True keeps runs that are stuck, over budget, asking a question or unsure of a write."""
-
-
-class ApprovalFilter(Paging):
-    run_id: str | None = None
-    """Only those of this run and its descendants."""
 
 
 class Since(Query):

@@ -26,6 +26,10 @@ def build(app: AdminApplication, access: Access) -> flask.Blueprint:
     router.page("/runs/<run_id>/files", runs.files)
     router.page("/runs/<run_id>/files/<path:path>", runs.file)
     router.page("/approvals/<approval_id>", approvals.approval)
+    router.page("/effects", listings.effects)
+    router.page("/effects/csv", listings.export_effects)
+    router.page("/effects/<call_id>", listings.effect)
+    router.page("/usage", listings.usage)
     router.page("/connections", connections.connections)
     router.page("/connections/callback", connections.callback, "connect")
 
@@ -45,6 +49,7 @@ def build(app: AdminApplication, access: Access) -> flask.Blueprint:
     router.form("/approvals/<approval_id>/approve", approvals.approve, "approve", back=approvals.approval)
     router.form("/approvals/<approval_id>/edit", approvals.edit, "approve", back=approvals.approval)
     router.form("/approvals/<approval_id>/deny", approvals.deny, "approve", back=approvals.approval)
+    router.form("/effects/<call_id>/undo", listings.undo_effect, "control", back=listings.effect)
     router.form("/connections/authorize", connections.authorize, "connect", back=connections.connections)
     router.form("/connections/secret", connections.store_secret, "connect", back=connections.connections)
     router.form("/connections/disconnect", connections.disconnect, "connect", back=connections.connections)

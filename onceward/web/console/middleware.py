@@ -32,8 +32,8 @@ SESSION_LIFETIME = 12 * 3600
 TOKEN_COMMAND = "onceward.token_command"
 """In the Flask configuration: what the person at this machine runs to get a token."""
 
-# A place under the console's root. It has no dot, colon or leading slash with which to leave.
-_OWN_PAGE = re.compile(r"((runs|approvals|connections)(/\w+)*)?(\?[\w=&%+-]*)?", re.ASCII)
+# A place under the console's root. Its path has no dot, colon or leading slash with which to leave.
+_OWN_PAGE = re.compile(r"((runs|approvals|effects|usage|connections)(/\w+)*)?(\?[\w=&%+.~:@/,*!()-]*)?", re.ASCII)
 
 
 class Router:

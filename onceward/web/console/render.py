@@ -24,6 +24,7 @@ from onceward.web.uploads import MAX_UPLOAD, MAX_UPLOAD_FILES, image_type
 
 _TYPES = {
     "console.css": "text/css",
+    "lists.css": "text/css",
     "console.js": "text/javascript",
     "uploads.js": "text/javascript",
     "icon.svg": "image/svg+xml",
@@ -37,6 +38,16 @@ _WAITS = {
     "reconnect": "Needs reconnecting",
     "resume": "Paused",
     "signal": "Awaits a signal",
+}
+
+_OUTCOMES = {
+    "waiting": ("Waiting", "warn"),
+    "sending": ("Under way", "busy"),
+    "done": ("Done", "good"),
+    "failed": ("Failed", "bad"),
+    "unknown": ("Outcome unknown", "bad"),
+    "contradicted": ("Contradicted", "bad"),
+    "not_run": ("Not sent", "plain"),
 }
 
 _DEEPEST = 6
@@ -78,6 +89,19 @@ def dollars(amount: float | None) -> str:
     if amount is None:
         return "Unknown"
     return f"${amount:,.4f}" if 0 < amount < 1 else f"${amount:,.2f}"
+
+
+def span(seconds: float) -> str:
+    """`span(5400) == "1.5 h"`"""
+    for unit, size, least in (("days", 86400, 2), ("h", 3600, 1), ("min", 60, 1)):
+        if seconds >= size * least:
+            return f"{round(seconds / size, 1):g} {unit}"
+    return f"{round(seconds, 1):g} s"
+
+
+def outcome_badge(outcome: str) -> tuple[str, str]:
+    """A write's outcome in words, and its tone."""
+    return _OUTCOMES.get(outcome, (label(outcome), "plain"))
 
 
 def status_badge(run: RunSummary) -> tuple[str, str]:
@@ -243,7 +267,11 @@ _templates.filters.update(
     dollars=dollars,
     size=spoken_size,
     status_badge=status_badge,
+    outcome_badge=outcome_badge,
+    span=span,
+    number="{:,}".format,
 )
+_templates.tests["day"] = re.compile(r"\d{4}-\d\d-\d\d").fullmatch
 
 
 def security_policy(*connects_to: str) -> str:

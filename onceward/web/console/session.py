@@ -65,7 +65,13 @@ class ConsoleSession:
 
     @property
     def sections(self) -> list[str]:
-        return ["inbox", "runs", *(["connections"] if self.app._services.runtime.credentials else [])]
+        return [
+            "inbox",
+            "runs",
+            "effects",
+            "usage",
+            *(["connections"] if self.app._services.runtime.credentials else []),
+        ]
 
     @property
     def pauses(self) -> list[Pause]:
