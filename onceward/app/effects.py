@@ -14,6 +14,7 @@ from onceward.definitions.effects import ToolError
 from onceward.ledger.index.rows import approvers_in
 from onceward.ledger.rows import call_id
 from onceward.state import facts as f
+from onceward.state.describe import exit_code
 from onceward.worker.runtime import Runtime
 
 COLUMNS = (
@@ -39,8 +40,8 @@ def read_effects(runtime: Runtime, rows: Sequence[Row[Any]], undos: Mapping[str,
         asked = fact.asked(row.call) if isinstance(fact, f.CallRequested) else fact
         explained = row.outcome_seq and row.outcome not in ("done", "undone")
         undo = _undo(undos.get(write), row.undone_by)
-        being_undone = undo is not None and undo.outcome in ("waiting", "sending", "unknown", "done")
-        stands = row.outcome == "done" and not (row.undoes or being_undone)
+        being_undone = undo is not None and undo.outcome in ("waiting", "sending", "unknown", "done", "exited")
+        stands = row.outcome in ("done", "exited") and not (row.undoes or being_undone)
         views.append(
             EffectView(
                 id=write,
@@ -90,6 +91,8 @@ def _undo(latest: Row[Any] | None, done_by: str | None) -> UndoView | None:
 
 def _reason(fact: f.Fact) -> str | None:
     match fact:
+        case f.CallSettled(repeated=False) | f.DoubtCleared() if code := exit_code(fact.result):
+            return f"It exited with {code}."
         case f.CallSettled():
             return fact.error or fact.note
         case f.OutcomeContradicted():

@@ -126,13 +126,13 @@ def export(
 
 def verify(
     run_id: Annotated[str | None, typer.Argument(metavar="RUN", help="Default: every run.")] = None,
-    repair: Annotated[bool, typer.Option("--repair", help="Rebuild wrong checkpoints from the facts.")] = False,
+    repair: Annotated[bool, typer.Option("--repair", help="Rebuild a wrong checkpoint or index.")] = False,
     tenant: OnlyTenant = None,
     json: Json = False,
 ) -> int:
     """Check the ledger, and exit 1 on a fault.
 
-    It checks hash chains, checkpoints, blobs and the pairing of calls with results.
+    It checks hash chains, checkpoints, blobs, the pairing of calls with results, and the index.
     """
     screen = Screen(json)
     with open_app() as app:

@@ -31,6 +31,11 @@ def wire(to: str) -> None:
     raise ConnectionError("The line dropped.")
 
 
+@tool
+def restart(code: int) -> dict:
+    return {"exit_code": code}
+
+
 @tool(effect=Read())
 def look(page: int) -> int:
     return page
@@ -63,7 +68,7 @@ def _plan(turn):
 def agents():
     shared = {"model": FunctionModel(_plan), "input": dict, "title": lambda given: given["title"], "max_turns": 500}
     helper = Agent("helper", tools=[post, wire], **shared)
-    return Agent("clerk", tools=[post, wire, look, helper], **shared), helper
+    return Agent("clerk", tools=[post, wire, restart, look, helper], **shared), helper
 
 
 def run(app, *steps, title="A task", **options):

@@ -50,6 +50,12 @@ def test_a_write_shows_its_undo_and_an_undo_that_failed(app):
     assert (refused.undoes, refused.reason) == (stands.id, "The period is closed.")
 
 
+def test_a_command_that_exits_with_an_error_is_not_shown_as_done(app):
+    _, broken = (run(app, ["restart", {"code": code}]) for code in (0, 1))
+    assert [(each.outcome, each.reason) for each in app.effects()] == [("exited", "It exited with 1."), ("done", None)]
+    assert app.runs(trouble=True) == [broken]
+
+
 def test_a_fork_lists_and_pays_for_nothing_that_it_inherited(app):
     fork = run(app, bill(), title="March").fork(hop=2).wait(30)
     assert (len(app.effects()), len(app.runs(search="march"))) == (1, 2)

@@ -10,10 +10,21 @@ from onceward.ledger.index.words import DAY, normalize, words_of
 from onceward.ledger.rows import RunRow, approval_id, call_id, split_call_id
 from onceward.state import facts as f
 from onceward.state.apply import apply
+from onceward.state.describe import exit_code
 from onceward.state.run import Call, State
 
 Outcome = Literal[
-    "waiting", "sending", "done", "undone", "failed", "unknown", "contradicted", "denied", "expired", "not_run"
+    "waiting",
+    "sending",
+    "done",
+    "undone",
+    "exited",
+    "failed",
+    "unknown",
+    "contradicted",
+    "denied",
+    "expired",
+    "not_run",
 ]
 FAILED = ("failed", "timed_out", "stuck")
 """The statuses of a run that call for a look."""
@@ -254,7 +265,9 @@ class RunRows:
     def _settle(self, row: EffectRow, outcome: Outcome, entry: StoredFact) -> None:
         if row.outcome == "contradicted":
             return  # It may have happened twice, however the next attempt ends.
-        self.progress.failed += (outcome == "failed") - (row.outcome == "failed")
+        if outcome == "done" and exit_code(getattr(entry.fact, "result", None)):
+            outcome = "exited"
+        self.progress.failed += outcome in ("failed", "exited")
         row.outcome, row.outcome_seq = outcome, entry.seq
         row.ended_at = None if outcome == "unknown" else entry.at
 

@@ -44,6 +44,7 @@ _OUTCOMES = {
     "waiting": ("Waiting", "warn"),
     "sending": ("Under way", "busy"),
     "done": ("Done", "good"),
+    "exited": ("Exited with an error", "bad"),
     "failed": ("Failed", "bad"),
     "unknown": ("Outcome unknown", "bad"),
     "contradicted": ("Contradicted", "bad"),
