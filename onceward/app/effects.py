@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Row
 
 from onceward.app.export import as_csv
-from onceward.app.views import EffectView, UndoView, moment, optional_moment
+from onceward.app.views import EffectView, UndoAttempt, moment, optional_moment
 from onceward.base.errors import ConfigurationError
 from onceward.definitions.effects import ToolError
 from onceward.ledger.index.rows import approvers_in
@@ -82,11 +82,11 @@ def _line(effect: EffectView) -> dict[str, Any]:
     }
 
 
-def _undo(latest: Row[Any] | None, done_by: str | None) -> UndoView | None:
+def _undo(latest: Row[Any] | None, done_by: str | None) -> UndoAttempt | None:
     if latest is not None and done_by in (None, call_id(latest.run_id, latest.call)):
-        return UndoView(id=call_id(latest.run_id, latest.call), outcome=latest.outcome, asked_by=latest.asked_by)
+        return UndoAttempt(id=call_id(latest.run_id, latest.call), outcome=latest.outcome, asked_by=latest.asked_by)
     # The undo's own run may be erased, or private.
-    return UndoView(id=done_by, outcome="done", asked_by=None) if done_by else None
+    return UndoAttempt(id=done_by, outcome="done", asked_by=None) if done_by else None
 
 
 def _reason(fact: f.Fact) -> str | None:

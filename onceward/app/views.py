@@ -359,7 +359,7 @@ class Write:
     title: str = field(default="", compare=False)
 
 
-class UndoView(View):
+class UndoAttempt(View):
     """The latest call to undo a write."""
 
     id: str
@@ -393,7 +393,7 @@ class EffectView(View):
     idempotency_key: str | None
     undoes: str | None
     """The id of the write that it undoes."""
-    undo: UndoView | None
+    undo: UndoAttempt | None
     can_undo: bool
     """It stands, and its tool has an undo."""
 

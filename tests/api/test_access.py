@@ -15,6 +15,9 @@ ROUTES = {
     "GET /v1/agents": ("read", None, None),
     "GET /v1/runs": ("read", None, None),
     "GET /v1/approvals": ("read", None, None),
+    "GET /v1/effects": ("read", None, None),
+    "GET /v1/effects/csv": ("read", None, None),
+    "GET /v1/usage": ("read", None, None),
     "POST /v1/runs": ("start", None, {"agent": "echo", "input": "Mine"}),
     "GET /v1/runs/<run_id>": ("read", "Hello", None),
     "GET /v1/runs/<run_id>/children": ("read", "Hello", None),
@@ -71,7 +74,8 @@ def test_each_route_opens_only_to_its_scope_in_the_owning_tenant(api):
         assert closed.headers["WWW-Authenticate"].startswith("Bearer")
         lacking = api.of(tenant="acme", scopes=SCOPES.keys() - {scope})
         assert repr(scope) in checked(lacking.send(method, path, json=body), 403)["detail"]
-        foreign = stranger.send(method, path, key, json=body, query_string={"tenant": "acme"})
+        checked(stranger.send(method, path, key, json=body, query_string={"tenant": "acme"}), 422)
+        foreign = stranger.send(method, path, key, json=body)
         if task:
             absent = stranger.send(method, filled(rule, NOBODY), json=body)
             checked(foreign, 404)

@@ -22,8 +22,7 @@ def test_no_route_shows_or_moves_another_persons_private_run(laptop, bank, actor
     form = {"csrf": person.csrf, "agent": "mailer", "key": "k", "input": SECRET[:3], "text": "Stop", "turns": "500"}
     form |= {"call": request.call_id, "attempt": "1", "outcome": "done", "answer": "Yes"}
     walked = 0
-    for rule in api.host.url_map.iter_rules():
-        (method,) = rule.methods - {"HEAD", "OPTIONS"}
+    for rule, method in ((x, m) for x in api.host.url_map.iter_rules() for m in x.methods - {"HEAD", "OPTIONS"}):
         decides = "approval_id" in rule.arguments and actor == "ana"
         if rule.arguments - ids.keys() or "sign-" in rule.rule or (decides and rule.rule.endswith(("approve", "deny"))):
             continue

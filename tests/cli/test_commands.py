@@ -5,7 +5,6 @@ from contextlib import closing
 from importlib.metadata import version
 
 from onceward import Agent, Approval, Keyed, Read, ToolError, tool
-from onceward.cli import approvals
 from onceward.models import FunctionModel, call, reply
 from onceward.state.facts import OutcomeReported
 
@@ -55,7 +54,7 @@ def test_a_vote_short_of_the_quorum_says_so(desk, bank):
 
 
 def test_approvals_lists_every_page_of_its_own_tenant(desk, gated, monkeypatch):
-    monkeypatch.setattr(approvals, "PAGE", 2)
+    monkeypatch.setattr("onceward.cli.filters.MAX_PAGE", 2)
     desk.deploy(gated, [call("pay", invoice=str(number)) for number in range(5)])
     run_id = desk.park("--tenant", "acme")["id"]
     assert len(set(desk.request_ids("--tenant", "acme"))) == 5
