@@ -1,9 +1,10 @@
 """How long the console's lists take with 100,000 runs. It exits with 1 if one takes 200 ms or more.
 
-    python scripts/bench/finding.py [--runs N] [sqlite] [postgres]
+    python scripts/bench/finding.py [--runs N] [--cpu] [sqlite] [postgres]
 
 A few runs are made for real and indexed, and their rows are then copied by SQL, each copy with its own id, time,
 invoice number and person. Each figure is the median of five requests for a whole page, by a signed-in person.
+On a busy Linux machine, --cpu counts the CPU time of this process and of the database in place of the time that passes.
 """
 
 import argparse
@@ -11,7 +12,7 @@ import random
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
@@ -148,28 +149,48 @@ def _addresses(one: dict[str, Any], day: str) -> dict[str, str]:
     }
 
 
-def measure(store: str, runs: int) -> dict[str, float]:
+def _cpu_clock(app: Onceward) -> Callable[[], float]:
+    database, backends = app._ledger.database, list[int]()
+    if not database.sqlite:
+        with database.read() as connection:  # A parallel worker would be gone before its time was read.
+            connection.execute(text("ALTER SYSTEM SET max_parallel_workers_per_gather = 0"))
+            connection.execute(text("SELECT pg_reload_conf()"))
+
+    def read() -> float:
+        if not database.sqlite:
+            with database.read() as connection:
+                backends[:] = connection.scalars(text("SELECT pid FROM pg_stat_activity WHERE client_port IS NOT NULL"))
+        spent.update({pid: int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9 for pid in backends})
+        return time.process_time() + sum(spent.values())
+
+    spent: dict[int, float] = {}
+    return read
+
+
+def measure(store: str, runs: int, cpu: bool) -> dict[str, float]:
     with _site(store) as site:
         site.verifies = False  # A copy keeps the original's hashes.
         app = site.deploy(*agents())
         app._services.indexer._next_tick = float("inf")
         one, ana, figures = _fill(app, runs), Person.signed_in(app), {}
+        clock = _cpu_clock(app) if cpu else time.perf_counter
         for name, address in _addresses(one, time.strftime("%Y-%m-%d", time.gmtime(time.time() - 86400))).items():
             times = []
             for _ in range(5):
-                began = time.perf_counter()
+                began = clock()
                 answer = ana.client.get(PREFIX + address)
-                times.append((time.perf_counter() - began) * 1000)
+                times.append((clock() - began) * 1000)
                 assert (answer.status_code, "card empty" in answer.text) == (200, False), address
             figures[name] = median(times)
+            print(f"{store}: {name}: {figures[name]:.0f} ms", file=sys.stderr)
         with app._ledger.database.write() as connection:
             some = select(schema.runs.c.id).order_by(schema.runs.c.id).limit(INDEXED_ANEW)
             marked = connection.execute(
                 update(schema.runs).where(schema.runs.c.id.in_(some)).values(needs_indexing=True)
             )
-        began = time.perf_counter()
+        began = clock()
         app._services.indexer.catch_up()
-        each = (time.perf_counter() - began) * 1000 / marked.rowcount
+        each = (clock() - began) * 1000 / marked.rowcount
         print(f"On {store}, indexing a run from its facts takes {each:.1f} ms.", flush=True)
         return figures
 
@@ -178,10 +199,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("stores", nargs="*", default=["sqlite", "postgres"], metavar="STORE")
     parser.add_argument("--runs", type=int, default=100_000)
+    parser.add_argument("--cpu", action="store_true")
     options = parser.parse_args()
     if not set(options.stores) <= {"sqlite", "postgres"} or options.runs < 5000:
         parser.error("The stores are sqlite and postgres, and every list needs at least 5,000 runs to have a row.")
-    columns = [measure(store, options.runs) for store in options.stores]
+    columns = [measure(store, options.runs, options.cpu) for store in options.stores]
     print(f"\n| Page, ms | {' | '.join(options.stores)} |\n|---|{'--:|' * len(columns)}")
     for name in columns[0]:
         print(f"| {name} | {' | '.join(f'{each[name]:.0f}' for each in columns)} |")

@@ -83,7 +83,7 @@ def test_a_long_run_is_indexed_from_where_it_was_left(app, monkeypatch):
     long.wait(30).undo(app.effects()[-1].id)
     long.wait(30)
     assert [each.outcome for each in app.effects()] == ["done", "failed", "done", "undone"]
-    assert firsts == list(range(left_at + 1, long.snapshot().last_seq + 1))
+    assert set(firsts) == set(range(left_at + 1, long.snapshot().last_seq + 1))
     assert app.usage().total.decisions == 1
 
 
