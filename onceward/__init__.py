@@ -19,10 +19,11 @@ if typing.TYPE_CHECKING:
     )
     from onceward.base.redaction import redact
     from onceward.definitions.agent import Agent, Schedule, Throttle
-    from onceward.definitions.approval import Approval, Principal
+    from onceward.definitions.approval import Approval, Principal, default_approvers
     from onceward.definitions.context import Context
     from onceward.definitions.effects import NOT_DONE, Keyed, Read, Reconciled, ToolError, Transactional
     from onceward.definitions.pending import Pending, ask_person, sleep, wait_for_signal
+    from onceward.definitions.preview import Preview
     from onceward.definitions.tool import Tool, tool
     from onceward.definitions.webhooks import Callback, Delivery, Signal, Start, Steer, Webhook
     from onceward.definitions.workflow import (
@@ -65,6 +66,7 @@ __all__ = [
     "Onceward",
     "OncewardError",
     "Pending",
+    "Preview",
     "Principal",
     "Read",
     "Receipt",
@@ -82,6 +84,7 @@ __all__ = [
     "Webhook",
     "Workflow",
     "ask_person",
+    "default_approvers",
     "flush_telemetry",
     "redact",
     "sleep",
@@ -117,6 +120,8 @@ _MODULES = {
     "Onceward": "service",
     "OncewardError": "base.errors",
     "Pending": "definitions.pending",
+    "Preview": "definitions.preview",
+    "default_approvers": "definitions.approval",
     "Principal": "definitions.approval",
     "Read": "definitions.effects",
     "Receipt": "app.run",

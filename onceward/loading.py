@@ -1,6 +1,5 @@
 """Finds the user's app."""
 
-import getpass
 import importlib
 import re
 import sys
@@ -13,6 +12,7 @@ from onceward.base.errors import ConfigurationError, OncewardError
 from onceward.base.redaction import explain
 from onceward.catalog import Catalog, MCPServer, load_servers
 from onceward.catalog.rules import DEFAULT_APPROVAL
+from onceward.definitions.approval import default_approvers
 from onceward.service import Onceward
 
 DEFAULT_APP = "functions.app:app"
@@ -68,11 +68,11 @@ def _app_of_servers(file: Path) -> Onceward:
     if not servers:
         raise ConfigurationError(f"{file} lists no server to stand in front of. Move your servers' entries into it.")
     try:
-        person = getpass.getuser()
+        people = default_approvers()
     except (KeyError, OSError):
         raise ConfigurationError("This process has no login name, so nobody could approve. Set LOGNAME.") from None
     home = setting("ONCEWARD_HOME") or file.parent / ".onceward" / file.stem
-    return Onceward(tools=[Catalog(servers)], roles={DEFAULT_APPROVAL.approvers: [person]}, home=home)
+    return Onceward(tools=[Catalog(servers)], roles={DEFAULT_APPROVAL.approvers: people}, home=home)
 
 
 def _folder_of(server: MCPServer, file: Path) -> str | Path:

@@ -49,8 +49,6 @@ async def invoice(flow: Flow, task: InvoiceTask) -> ReportRow:
                 return ReportRow.of(values, "incomplete", *values.doubts, _cause(result))
             found, keyed = Extraction.model_validate(result.load()), PartialFile.model_validate(result.args["bill"])
             source = "Read from a picture, and confirmed." if keyed == values else "Keyed in."
-            if isinstance(left := found.values, PartialFile) and left.proposal() == values.proposal():
-                return ReportRow.of(left, "incomplete", "It was approved with nothing keyed in.", *left.doubts)
         return await _post(flow, task, found, source)
     except CallError as error:
         return ReportRow(file=task.file, outcome="not posted", note=_cause(error.result))

@@ -141,7 +141,7 @@ class _Maker:
             return f.Shown(
                 path=file.path, note=f"[{file.path} ({spoken_size(file.size)}) is in the workspace.]", of=seq
             )
-        if not all(map(find_spec, ("filetype", "PIL", "pypdfium2"))):
+        if not can_decode():
             logger.warning("A model was not shown a file, because %s.", _NEEDS_EXTRA)
             return _left_out(file.path, seq, _NEEDS_EXTRA)
         return media_type
@@ -158,24 +158,7 @@ class _Maker:
             pictures=room.pictures,
             size=room.size,
         )
-        # It gets none of the worker's secrets.
-        kept = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "SYSTEMROOT") if name in os.environ}
-        try:
-            done = subprocess.run(
-                [sys.executable, "-P", decoding.__file__, json.dumps(job)],
-                input=self._blobs.get(self._tenant, file.digest),
-                capture_output=True,
-                timeout=max(seconds, 0),
-                env=kept | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                check=True,
-            )
-        except subprocess.TimeoutExpired:
-            return {"refusal": "it took too long to open"}
-        except subprocess.CalledProcessError as error:
-            logger.info("A file could not be decoded: %s", error.stderr.decode(errors="replace").strip()[-200:])
-            return {"refusal": "it is damaged, or too large to open"}
-        decoded: Decoded = json.loads(done.stdout)
-        return decoded
+        return decode_apart(self._blobs.get(self._tenant, file.digest), job, seconds)
 
     def _stored(self, file: f.Attached, seq: int, decoded: Decoded) -> f.Shown:
         if "refusal" in decoded:
@@ -202,6 +185,31 @@ class _Maker:
             data = base64.b64decode(decoded["data"])
             blob, size = self._blobs.put(self._tenant, data), len(data)
         return shown.model_copy(update={"media_type": decoded["media_type"], "blob": blob, "size": size, "pictures": 1})
+
+
+def can_decode() -> bool:
+    return all(map(find_spec, ("filetype", "PIL", "pypdfium2")))
+
+
+def decode_apart(data: bytes, job: Job, seconds: float) -> Decoded:
+    # It gets none of the worker's secrets.
+    kept = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "SYSTEMROOT") if name in os.environ}
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", decoding.__file__, json.dumps(job)],
+            input=data,
+            capture_output=True,
+            timeout=max(seconds, 0),
+            env=kept | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            check=True,
+        )
+    except subprocess.TimeoutExpired:
+        return {"refusal": "it took too long to open"}
+    except subprocess.CalledProcessError as error:
+        logger.info("A file could not be decoded: %s", error.stderr.decode(errors="replace").strip()[-200:])
+        return {"refusal": "it is damaged, or too large to open"}
+    decoded: Decoded = json.loads(done.stdout)
+    return decoded
 
 
 def _left_out(path: str, seq: int, why: str) -> f.Shown:

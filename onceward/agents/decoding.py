@@ -10,7 +10,7 @@ import json
 import math
 import sys
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -39,6 +39,8 @@ class Job(TypedDict):
     tokens: int
     pictures: int
     size: int
+    for_a_person: NotRequired[bool]
+    """That one page is wanted as a picture, whatever text it has."""
 
 
 class Decoded(TypedDict, total=False):
@@ -50,6 +52,8 @@ class Decoded(TypedDict, total=False):
     """In base64. Left out if the file is to be sent as it is."""
     tokens: int
     pages: list["Decoded"]
+    count: int
+    """For a person: how many pages there are."""
 
 
 def picture(data: bytes, job: Job) -> Decoded:
@@ -57,6 +61,11 @@ def picture(data: bytes, job: Job) -> Decoded:
 
     Image.MAX_IMAGE_PIXELS = None  # Checked below, once a JPEG has been set to decode at a fraction of its size.
     image: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
+    count = getattr(image, "n_frames", 1) if job.get("for_a_person") and image.format == "TIFF" else 1
+    if job.get("for_a_person") and job["page"] > count:
+        return {"refusal": f"its last page is {count:,}"}
+    if count > 1:  # As scanners save several pages.
+        image.seek(job["page"] - 1)
     kind, size = image.format, image.size
     image.draft(None, (LONGEST_EDGE, LONGEST_EDGE))
     if image.width * image.height > MAX_PIXELS:
@@ -67,11 +76,13 @@ def picture(data: bytes, job: Job) -> Decoded:
     # Providers ignore the rotation in EXIF, and have no business with the place where a photo was taken.
     bare = not (moves or image.getexif() or {"transparency", "xmp"} & image.info.keys())
     fits = _fitted(size, job["tokens"]) == size and len(data) <= min(job["size"], LARGEST_PICTURE)
-    if kind in ("JPEG", "PNG") and opaque and bare and fits:
+    if kind in ("JPEG", "PNG") and opaque and bare and fits and not job.get("for_a_person"):
         return {"media_type": f"image/{kind.lower()}", "tokens": _tokens(size)}
     with suppress(Exception):  # Broken EXIF leaves the picture as it lies.
         ImageOps.exif_transpose(image, in_place=True)
     decoded = _encoded(_on_white(image), job["tokens"], job["size"], lossless=kind not in ("JPEG", "MPO"))
+    if job.get("for_a_person"):
+        return decoded | {"count": count}
     return decoded | {"remark": "only its first frame"} if moves else decoded
 
 
@@ -126,6 +137,8 @@ def document(data: bytes, job: Job) -> Decoded:
     pdf.init_forms()
     if (first := job["page"] - 1) >= len(pdf):
         return {"refusal": f"its last page is {len(pdf):,}"}
+    if job.get("for_a_person"):
+        return _encoded(_drawn(pdf[first]), job["tokens"], job["size"], lossless=True) | {"count": len(pdf)}
     decoded = (_whole(pdf, len(data), first, job) if job["whole"] else None) or _page_by_page(pdf, first, job)
     if (count := len(decoded["pages"])) < len(pdf):
         decoded["remark"] = f"only pages {first + 1:,} to {first + count:,} of {len(pdf):,}"
@@ -167,8 +180,7 @@ def _page_by_page(pdf: Any, first: int, job: Job) -> Decoded:
         if len(text) < _FEWEST_CHARACTERS or (is_form and text_tokens <= tokens // 2):
             if pages and (tokens < PAGE_TOKENS or room < LARGEST_PICTURE // 8):
                 break
-            image = pdf[index].render(scale=LONGEST_EDGE / max(pdf[index].get_size())).to_pil()
-            page = _encoded(image.convert("RGB"), tokens - text_tokens, room, lossless=False)
+            page = _encoded(_drawn(pdf[index]), tokens - text_tokens, room, lossless=False)
             page["tokens"] = page.get("tokens", 0) + text_tokens
         elif len(text) > (length := tokens * CHARACTERS_PER_TOKEN):
             if pages:
@@ -180,6 +192,11 @@ def _page_by_page(pdf: Any, first: int, job: Job) -> Decoded:
         pages.append(page | {"text": text})
         tokens, room = tokens - page.get("tokens", 0), room - len(page.get("data", "")) * 3 // 4
     return {"pages": pages}
+
+
+def _drawn(page: Any) -> "Image":
+    image: Image = page.render(scale=LONGEST_EDGE / max(page.get_size())).to_pil()
+    return image.convert("RGB")
 
 
 def _has_fields(page: Any) -> bool:

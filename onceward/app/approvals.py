@@ -1,21 +1,27 @@
 """A request for approval, and the two ways to answer it."""
 
 import math
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from onceward.app.authorization import Act, authorize, rules_for
+from onceward.app.edits import EditForm
+from onceward.app.outcomes import read_outcome
 from onceward.app.runtime import Services
-from onceward.app.views import ApprovalView, Edit, Vote, moment, optional_moment
+from onceward.app.views import ApprovalOutcome, ApprovalView, Edit, Vote, moment, optional_moment
 from onceward.base.errors import ConflictError, InvalidInputError, NotAllowedError, NotFoundError
 from onceward.base.names import check_actor
 from onceward.base.redaction import scrub_message
 from onceward.base.serialization import encode, fingerprint
+from onceward.base.units import Duration, seconds
 from onceward.definitions.effects import ToolError
 from onceward.definitions.files import File
+from onceward.definitions.preview import describe_problems, missing_values
+from onceward.definitions.titles import default_call_title
 from onceward.definitions.tool import AnyTool, changed_read_only
 from onceward.effects.approval import preview_of
 from onceward.effects.call import Bound
@@ -62,6 +68,7 @@ class ApprovalRequest(ApprovalView):
         view = ApprovalView(
             id=approval_id(row.run_id, row.number),
             title=asked.shown_title,
+            heading=asked.title or asked.tool,
             run_id=row.run_id,
             call_id=call_id(row.run_id, asked.call),
             agent=self._run.agent,
@@ -69,6 +76,7 @@ class ApprovalRequest(ApprovalView):
             tool=asked.tool,
             args=asked.args,
             preview=asked.preview,
+            **dict(asked.details),
             role=asked.rule.role,
             quorum=asked.rule.quorum,
             status="expired" if row.status == "open" and overdue else row.status,
@@ -98,6 +106,27 @@ class ApprovalRequest(ApprovalView):
         held = read_manifest(self._services.ledger.blobs, self.tenant, load_state(self._run.checkpoint).workspace)
         return [held[text] for text in dict.fromkeys(_texts([self.preview, self.args])) if text in held][:_MOST_FILES]
 
+    def outcome(self, *, wait: Duration = 0, viewer: str | None = None) -> ApprovalOutcome:
+        """What has become of the call, read afresh. It waits that long for one that is being carried out.
+
+        With `viewer`, the result and the cause of another's private run are left out.
+        """
+        ledger, until = self._services.ledger, time.monotonic() + seconds(wait, "The wait")
+        while True:
+            self._now = ledger.now()
+            with ledger.database.read() as connection:
+                self._row = approvals.find(connection, self.run_id, self._row.number) or self._row
+            self._refresh()
+            found = read_outcome(ledger, self, self._row.seq, viewer)
+            if found.status != "working" or time.monotonic() >= until:
+                return found
+            time.sleep(0.05)
+
+    def edit_form(self, sent: Mapping[str, str]) -> EditForm | None:
+        """The arguments as fields, with what a browser has sent in them. None if they cannot be edited."""
+        tool = None if self.open_to_anyone or self.undoes else self._todays_tool()
+        return EditForm(self.args, tool.schema, self.required, sent) if tool and self.args else None
+
     def preview_edit(self, args: Mapping[str, Any], *, actor: str) -> Edit:
         """What the call would do with some arguments, or parts of them, changed. Nothing is recorded."""
         return self._preview_edit(args, actor)
@@ -118,6 +147,8 @@ class ApprovalRequest(ApprovalView):
         edited = None if args is None else self._edited(args)
         self._authorize(actor, "approve" if edited is None else "edit")
         answer = self._new_answer(actor, True, reason).model_copy(update={"args": edited})
+        if self.status == "open" and not self._repeats(answer):
+            _refuse(self.problems if edited is None else missing_values(edited, self.required))
         if confirm is not None and self.status == "open" and not self._repeats(answer):
             edit = self._previewed(edited or self.args, actor)
             if edit.digest != confirm:
@@ -134,6 +165,18 @@ class ApprovalRequest(ApprovalView):
     def authorize(self, actor: str, *, approving: bool = True) -> None:
         """Raise NotAllowedError unless `actor` may approve, or else deny. Nothing is recorded."""
         self._authorize(actor, "approve" if approving else "deny")
+
+    def obstacle(self, actor: str, act: Literal["approve", "edit", "deny"]) -> str | None:
+        """Why `actor` cannot do that now, in a sentence, so that nobody fills in a form in vain."""
+        try:
+            self._authorize(actor, act)
+            if self.status != "open":
+                return f"This request {self._how_it_closed()}."
+            if act == "approve":
+                _refuse(self.problems)
+        except (NotAllowedError, InvalidInputError) as error:
+            return error.without_hint
+        return None
 
     def is_visible_to(self, viewer: str) -> bool:
         """A private run's request is shown to its owner, and to whoever may decide it."""
@@ -184,7 +227,7 @@ class ApprovalRequest(ApprovalView):
         runtime, tool = self._services.runtime, self._editable_tool()
         run, projected_state = runtime.ledger.projected_state(self.run_id)
         if self.status != "open" or (call := projected_state.state.calls.get(self._asked.call)) is None:
-            raise ConflictError(f"{self.id} is no longer open, so it cannot be edited.")
+            raise ConflictError("This request is no longer open, so it cannot be edited.")
         call, reply = replace(call, editor=editor), runtime.ledger.journal.fact(run, call.reply_seq)
         bound = Bound(
             call, tool, args, runtime.context(run, projected_state.state, call, idempotency_key(reply, call, args))
@@ -193,10 +236,14 @@ class ApprovalRequest(ApprovalView):
         if not task.join(task.remaining) and task.abandon():
             raise PreviewTimeoutError(f"The preview of {self.tool!r} gave no answer in time. Try again.")
         if isinstance(task.error, ToolError):
-            raise InvalidInputError(f"The edited call cannot run: {scrub_message(str(task.error))}")
+            cause = scrub_message(str(task.error))
+            raise InvalidInputError(f"The edited call cannot run: {cause}").with_problems({"": cause})
         if task.error:
             raise task.error
-        return Edit(args=args, preview=task.value, digest=fingerprint(self.id, args, task.value))
+        preview, details = task.value
+        _refuse(details.problems)
+        title = tool.title_of(args) or default_call_title(tool.name, args)
+        return Edit(args=args, preview=preview, title=title, digest=fingerprint(self.id, args, preview))
 
     def _new_answer(self, actor: str, approved: bool, reason: str | None) -> f.ApprovalAnswered:
         if reason is not None and (not isinstance(reason, str) or len(reason) > MAX_REASON):
@@ -234,19 +281,21 @@ class ApprovalRequest(ApprovalView):
         call = run.projected_state().state.calls.get(self._asked.call)
         if call and call.open_request and call.open_request.number == self._row.number:
             if answer.args is not None and call.attempts:
-                raise ConflictError(f"{self.call_id} has been sent before, so it cannot be edited. Approve or deny it.")
+                raise ConflictError("This has been sent before, so it cannot be edited. Approve or deny it.")
             return
-        what = {
-            "approved": f"was already approved by {', '.join(dict.fromkeys(self.approved_by))}",
-            "denied": f"was already denied by {self.denied_by}",
-            "expired": "has expired",
-        }.get(self.status, "is void, because its run was stopped or steered or its call was settled")
-        why = f"{self.id} {what}, so this answer changes nothing."
+        why = f"This request {self._how_it_closed()}, so this answer changes nothing."
         if call and call.open_request:
             raise ConflictError(f"{why} The call now waits on {approval_id(self.run_id, call.open_request.number)}.")
         if call and self.status == "approved" and not call.attempts:
             raise ConflictError(f"{why} To stop the call, cancel {self.run_id}.")
         raise ConflictError(why, hint=f"`onceward show {self.run_id}` tells what followed.")
+
+    def _how_it_closed(self) -> str:
+        return {
+            "approved": f"was already approved by {', '.join(dict.fromkeys(self.approved_by))}",
+            "denied": f"was already denied by {self.denied_by}",
+            "expired": "has expired",
+        }.get(self.status, "is void, because its run was stopped or steered or its call was settled")
 
     def _edited(self, changes: Mapping[str, Any]) -> dict[str, Any] | None:
         if changes == {}:
@@ -257,7 +306,8 @@ class ApprovalRequest(ApprovalView):
         try:
             edited: dict[str, Any] = tool.store(_merged(self.args, changes))
         except InvalidInputError as error:
-            raise InvalidInputError(f"{error} An edit can change only its arguments: {', '.join(self.args)}.") from None
+            refusal = InvalidInputError(f"{error} An edit can change only its arguments: {', '.join(self.args)}.")
+            raise refusal.with_problems(error.problems) from None
         if len(encode(edited)) > MAX_EDIT_BYTES:
             raise InvalidInputError(f"Edited arguments may be at most {MAX_EDIT_BYTES:,} bytes.")
         self._check_read_only(tool, edited)
@@ -284,6 +334,12 @@ class ApprovalRequest(ApprovalView):
         if tool := self._todays_tool():
             return tool
         raise ConflictError(f"The tool {self.tool!r} is no longer defined, so its arguments cannot be edited.")
+
+
+def _refuse(problems: Mapping[str, str]) -> None:
+    if problems:
+        error = InvalidInputError(f"It cannot be approved with these values. {describe_problems(problems)}")
+        raise error.with_problems(problems)
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -48,8 +48,8 @@ def _check_role(runtime: Runtime, run: RunRow, actor: str | None, act: Act, rule
         names = ", ".join(sorted(members(runtime.roles, run.tenant, role))[:20]) or "nobody"
         who = "Nobody was named as the actor, who must be" if actor is None else f"{actor!r} is not"
         raise NotAllowedError(
-            f"{who} in the role {role!r}, which decides this call. "
-            f"Answer as a member ({names}), or add the person to Onceward(roles=...)."
+            f"{who} in the role {role!r}, which decides this call. Its members: {names}.",
+            hint="Answer as one of them, or add the person to Onceward(roles=...).",
         )
     if act in _CONSENTS:
         state = runtime.ledger.projected_state(run.id)[1].state
@@ -64,6 +64,6 @@ def _check_role(runtime: Runtime, run: RunRow, actor: str | None, act: Act, rule
                 else "had a hand in"
             )
             raise NotAllowedError(
-                f"{actor!r} {did} this run, and so cannot approve its calls. "
-                f"Ask another member of {role!r}, or set Approval(allow_self=True)."
+                f"{actor!r} {did} this run, and so cannot approve its calls. Ask another member of {role!r}.",
+                hint="To allow it, set Approval(allow_self=True).",
             )

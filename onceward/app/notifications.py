@@ -98,6 +98,7 @@ def _notices(change: Change, *, followed: bool) -> Iterator[Notice]:
     before = State() if any(isinstance(fact, f.RunForked) for fact in change.facts) else change.before
     touched = _open_requests(before) - _open_requests(change.after)
     touched |= {x.request for x in change.facts if isinstance(x, f.ApprovalRequested | f.ApprovalAnswered)}
+    touched |= {number for number, _ in _approved(before).items() - _approved(change.after).items()}
     for number in sorted(touched):
         yield Notice({"about": "approval", "request": number})
     for seq, fact in enumerate(change.facts, change.before.seq + 1):
@@ -124,6 +125,15 @@ def _notices(change: Change, *, followed: bool) -> Iterator[Notice]:
 
 def _alerts(state: State) -> list[dict[str, Any]]:
     return [alert for _, _, alert in find_needs(state) if alert]
+
+
+def _approved(state: State) -> dict[int, bool]:
+    """The approved requests whose calls go on, each with whether its outcome is unknown."""
+    return {
+        call.request.number: call.reported or call.hold in ("unknown_outcome", "sender")
+        for call in state.calls.values()
+        if call.request and call.request.answer == "approved"
+    }
 
 
 def _open_requests(state: State) -> set[int]:

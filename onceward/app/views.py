@@ -29,6 +29,9 @@ _LAST_MOMENT = 2.5e11
 
 CallStatus = Literal[ResultStatus, "waiting"]
 SentStatus = Literal["sending", "pending", "retrying", "unknown", "done", "failed", "undone"]
+OutcomeStatus = Literal[
+    "open", "working", "held", "asked_again", "unknown", "done", "undone", "failed", "denied", "expired", "not_run"
+]
 NeedKind = Literal["unknown", "question", "pending", "held", "budget", "stuck", "reconnect"]
 
 
@@ -270,6 +273,15 @@ class ApprovalView(View):
     tool: str
     args: dict[str, Any]
     preview: Any
+    amount: str | None
+    """What the preview says is at stake, as a decimal number in `currency`."""
+    currency: str
+    document: Any
+    """The preview's readable version of the document that it is about."""
+    required: list[str]
+    """The fields that must have a value, named as in "bill.total"."""
+    problems: dict[str, str]
+    """Why it cannot be approved without an edit, by field. The name "" is for the whole."""
     role: str
     quorum: int
     status: RequestStatus
@@ -289,6 +301,8 @@ class ApprovalView(View):
     """It went unanswered for long enough that `escalate_to` may decide it."""
     created_at: Time
     expires_at: Time | None
+    heading: str = Field(exclude=True)
+    """Its tool's own title, or else that tool's name: for where the arguments follow anyway."""
     answers: list[Vote] = Field(exclude=True)
     """In the order given. Votes carried over from an earlier request are only in `approved_by`."""
     open_to_anyone: bool = Field(exclude=True)
@@ -301,6 +315,27 @@ class ApprovalView(View):
             return "Any person may answer"
         also = f" or, since it was escalated, {self.escalate_to}" if self.escalated else ""
         return f"Needs {self.quorum} of {self.role}{also}"
+
+
+class ApprovalOutcome(View):
+    """What has become of the call that a request was about. An approval alone does not say that it was carried out."""
+
+    id: str
+    """The request's."""
+    title: str
+    """Of the call as it was sent, which an edit may have changed."""
+    status: OutcomeStatus
+    """Only "working" goes on by itself. "open", "held" and "unknown" wait for someone."""
+    text: str
+    """The status in a sentence."""
+    cause: str | None
+    value: Any
+    """The call's result."""
+    later_failure: str | None
+    """The call is done, but the last write that its run then made without asking is not: which, and why."""
+    next_request: str | None
+    """The request that asks again, or else a later one that its run now waits on."""
+    run_status: Status
 
 
 class TimelineEntry(View):
@@ -442,6 +477,7 @@ class Edit(View):
     args: dict[str, Any]
     """All of them."""
     preview: Any
+    title: str = ""
     digest: str
     """To approve exactly this, give it as `confirm`, with `args`."""
 

@@ -1,7 +1,8 @@
 """The errors Onceward raises. A message says what is wrong and what to do about it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from typing import Self
 
 from pydantic import ValidationError
 
@@ -35,6 +36,13 @@ class ConfigurationError(OncewardError):
 
 class InvalidInputError(OncewardError):
     """A value fails its schema, is not JSON, or is past a limit."""
+
+    problems: Mapping[str, str] = {}
+    """What is wrong, in a sentence for each field, named as in "bill.lines.0.net". The name "" is for the whole."""
+
+    def with_problems(self, problems: Mapping[str, str]) -> Self:
+        self.problems = problems
+        return self
 
 
 class NotFoundError(OncewardError):

@@ -1,5 +1,6 @@
 """Typed values and their stored form. What is stored must validate back to exactly what was given."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -16,12 +17,51 @@ def validate(adapter: TypeAdapter[Any], value: Any) -> Any:
     try:
         return adapter.validate_python(value)
     except ValidationError as error:
-        cause = redact(problems(error))
+        cause, by_field = redact(problems(error)), _by_field(error)
     except Exception as error:  # A validator of the user's raised something that pydantic passes on.
         raise InvalidInputError(explain(error)) from None
     with suppress(Exception):  # A strict type takes a date as text only when it is reading JSON.
         return adapter.validate_json(as_json(value))
-    raise InvalidInputError(cause)
+    raise InvalidInputError(cause).with_problems(by_field)
+
+
+_LIMITS = {
+    "ge": "minimum",
+    "gt": "exclusiveMinimum",
+    "le": "maximum",
+    "lt": "exclusiveMaximum",
+    "pattern": "pattern",
+    "min_length": "minLength",
+    "max_length": "maxLength",
+}
+_IN_WORDS = {
+    "minimum": "This must be {} or more.",
+    "exclusiveMinimum": "This must be more than {}.",
+    "maximum": "This must be {} or less.",
+    "exclusiveMaximum": "This must be less than {}.",
+    "minLength": "This is too short: the least is {}.",
+    "minItems": "There must be at least {}.",
+    "maxLength": "This is too long: the most is {}.",
+    "maxItems": "There may be at most {}.",
+    "enum": "This is not one of the choices.",
+    "required": "This is required.",
+}
+
+
+def in_words(keyword: str, limit: object = None) -> str:
+    """The breach of a JSON Schema's keyword, for someone who has filled in a form."""
+    return _IN_WORDS.get(keyword, "This is not in the form that is needed.").format(limit)
+
+
+def _by_field(error: ValidationError) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for each in error.errors(include_url=False, include_input=False)[:200]:
+        limits = [(_LIMITS[name], limit) for name, limit in each.get("ctx", {}).items() if name in _LIMITS]
+        said = re.sub("^(Value error, |Assertion failed, )", "", each["msg"])
+        said = re.sub("^(Decimal input|Input|String) should", "This must", said).rstrip(".")
+        text = in_words("required") if each["type"] == "missing" else f"{said[:1].upper()}{said[1:]}."
+        found.setdefault(".".join(map(str, each["loc"])), in_words(*limits[0]) if limits else redact(text))
+    return found
 
 
 def stored_form(load: Callable[[Any], Any], loaded: Any, given: Any) -> Any:

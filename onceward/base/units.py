@@ -78,6 +78,11 @@ def visible(text: str) -> str:
     return _UNUSUAL.sub(_spell, text.replace("\r\n", "\n"))
 
 
+def label(name: str) -> str:
+    """`issue_date` as "Issue date". A key that is not such a name is data, and stays as it is."""
+    return name.replace("_", " ").capitalize() if re.fullmatch(r"[a-z]+([_ ][a-z]+)*", name) else name
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -1,5 +1,6 @@
 """Commands that list and decide approval requests."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Annotated, Any
@@ -7,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from onceward import ApprovalRequest, ConflictError, InvalidInputError, NotAllowedError, OncewardError
+from onceward.base.units import seconds
 from onceward.cli.command import (
     As,
     ExitCode,
@@ -19,7 +21,7 @@ from onceward.cli.command import (
     parse_object,
 )
 from onceward.cli.output import Screen, warn
-from onceward.cli.prompts import confirms, show_edit
+from onceward.cli.prompts import confirms, show_edit, show_outcome
 from onceward.cli.status import show_how_to_continue
 
 Ids = Annotated[list[str], typer.Argument(metavar="ID...", help="As `onceward approvals` lists them.")]
@@ -80,6 +82,28 @@ def deny(ids: Ids, reason: Reason = None, actor: As = None, tenant: OnlyTenant =
     return _answer(Screen(json), ids, name, tenant, lambda each: each.deny(actor=name, reason=reason))
 
 
+def outcome(
+    ids: Ids,
+    wait: Annotated[
+        str, typer.Option("--wait", metavar="DURATION", help="For a call that is being carried out.")
+    ] = "0s",
+    tenant: OnlyTenant = None,
+    json: Json = False,
+) -> int:
+    """Say what became of decided requests' calls."""
+    screen, until = Screen(json), time.monotonic() + seconds(wait, "--wait")
+    with open_app() as app:
+        requests = [app.approval(each, tenant=tenant) for each in dict.fromkeys(ids)]
+        outcomes = [request.outcome(wait=max(until - time.monotonic(), 0)) for request in requests]
+    screen.json([each.model_dump() for each in outcomes])
+    for each in outcomes:
+        show_outcome(screen, each)
+    statuses = {"failed" if each.later_failure else each.status for each in outcomes}
+    if statuses & {"failed", "denied", "expired", "not_run", "undone"}:
+        return ExitCode.FAILED
+    return ExitCode.OK if statuses == {"done"} else ExitCode.WAITING
+
+
 def _answer(
     screen: Screen, ids: Sequence[str], actor: str, tenant: str | None, act: Callable[[ApprovalRequest], object]
 ) -> int:
@@ -91,13 +115,18 @@ def _answer(
             before = request.approved_by, request.denied_by
             try:
                 act(request)
-            except (ConflictError, NotAllowedError) as error:
+            except (ConflictError, NotAllowedError, InvalidInputError) as error:
+                if isinstance(error, InvalidInputError) and (len(ids) == 1 or not error.problems):
+                    raise
                 refused.append((request.id, error))
                 warn(f"Error: {error}" if request.id in str(error) else f"Error: {request.id}: {error}", "red")
                 continue
             repeated = before == (request.approved_by, request.denied_by)
             answered.append(request.describe() | {"repeated": repeated})
             screen.say(_outcome(request, actor, repeated))
+        if approved := [each["id"] for each in answered if each["status"] == "approved"]:
+            screen.heading("To see what becomes of it:", "")
+            screen.commands(f"onceward outcome {' '.join(approved)}")
         show_how_to_continue(screen, app, [each["run_id"] for each in answered if each["status"] != "open"], actor)
     report = {"answered": answered, "refused": [{"id": name} | describe_error(error) for name, error in refused]}
     screen.json(report | (describe_error(refused[0][1]) if refused else {}))

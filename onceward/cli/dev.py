@@ -17,7 +17,7 @@ from onceward.cli.command import As, ExitCode, Json, Tenant, actor_of, open_app
 from onceward.cli.output import Screen, warn
 from onceward.cli.reload import RESTARTED, Reloader
 from onceward.cli.status import actor_option, tenant_option
-from onceward.definitions.approval import SCOPES
+from onceward.definitions.approval import DEV_ACTOR, SCOPES
 
 if TYPE_CHECKING:
     from onceward.cli.server import DevServer
@@ -61,6 +61,7 @@ def _serve(screen: Screen, listener: socket.socket, actor: str, tenant: str, rel
     address, changed = address_of(listener), threading.Event()
     load_env_file()
     os.environ["ONCEWARD_PUBLIC_URL"] = setting("ONCEWARD_PUBLIC_URL") or address
+    os.environ[DEV_ACTOR] = actor
     with open_app(client_only=False) as app:
         _, code = app._tokens.issue("link", tenant, actor, SCOPES, _LINK_LIFETIME)
         server = DevServer(app, listener.dup())

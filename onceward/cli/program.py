@@ -43,6 +43,7 @@ _COMMANDS = (
     listings.approvals,
     approvals.approve,
     approvals.deny,
+    approvals.outcome,
     control.resolve,
     control.complete,
     control.steer,

@@ -8,10 +8,11 @@ from typing import Any
 from rich.text import Text
 
 from onceward import ApprovalRequest, ConflictError, InvalidInputError, NotAllowedError, Run
-from onceward.app.views import CallView, Edit
+from onceward.app.views import ApprovalOutcome, CallView, Edit
 from onceward.base.units import visible
 from onceward.cli.command import parse_json, parse_object
 from onceward.cli.output import Screen, indented, lay_out, local_time, one_line, wrap
+from onceward.definitions.preview import describe_problems
 
 
 def show_request(screen: Screen, request: ApprovalRequest) -> None:
@@ -21,12 +22,14 @@ def show_request(screen: Screen, request: ApprovalRequest) -> None:
     terms += f". Expires {local_time(request.expires_at)}." if request.expires_at else "."
     # The preview comes last, next to the prompt: it is what the tool's author wants an approver to read.
     sections = {
+        "Tool": None if request.heading == request.tool else request.tool,
         "Undoes": request.undoes,
         "Arguments": request.args,
         "Preview": request.preview,
         "Done before" if request.repeats else "Asked again": request.why_again,
+        "Needs an edit": describe_problems(request.problems) or None,
     }
-    _show(screen, f"Approve {request.tool}?", request.id, terms, sections)
+    _show(screen, f"Approve {request.heading}?", request.id, terms, sections)
     if files := request.files():
         commands = (f"onceward files {request.run_id} {shlex.quote(one_line(each.path))} --to ." for each in files)
         screen.lines(indented([Text("To open its files", "bold"), *indented(list(map(Text, commands)))]))
@@ -35,6 +38,16 @@ def show_request(screen: Screen, request: ApprovalRequest) -> None:
 def show_edit(screen: Screen, request: ApprovalRequest, edit: Edit) -> None:
     sections = {"Arguments": edit.args, "Preview": edit.preview}
     _show(screen, f"{request.tool}, as edited", request.id, "Nothing is approved yet.", sections)
+
+
+def show_outcome(screen: Screen, outcome: ApprovalOutcome) -> None:
+    is_bad = outcome.status == "failed" or outcome.later_failure
+    said = " ".join(filter(None, [outcome.text, outcome.cause, outcome.later_failure]))
+    screen.say(f"{outcome.id}  {outcome.title}: {said}", "red" if is_bad else "")
+    if outcome.value is not None:
+        screen.lines(indented(lay_out(outcome.value, screen.width - 2)))
+    if outcome.next_request:
+        screen.say(f"  Its run now waits on {outcome.next_request}.")
 
 
 def show_sender(screen: Screen, call: CallView) -> None:
@@ -129,7 +142,7 @@ class Prompts:
             return True
 
     def _answer(self, request: ApprovalRequest) -> None:
-        match self._choose(["approve", "deny", "edit", "skip"]):
+        match self._choose([*([] if request.problems else ["approve"]), "deny", "edit", "skip"]):
             case "approve":
                 request.approve(actor=self._actor)
             case "deny":

@@ -169,11 +169,12 @@ def show_how_to_continue(screen: Screen, app: Onceward, run_ids: Sequence[str], 
 def _show_requests(screen: Screen, run: Run, requests: Sequence[ApprovalRequest], actor: str | None) -> None:
     screen.heading(f"{count(len(requests), 'request')} for approval")
     for request in requests[:_REQUESTS_LISTED]:
-        marks = " (done before)" if request.repeats else ""
+        marks = " (needs values)" if request.problems else ""
+        marks += " (done before)" if request.repeats else ""
         marks += f" (undoes {request.undoes})" if request.undoes else ""
         marks += f" (escalated to {request.escalate_to})" if request.escalated else ""
         screen.lines(
-            [summary_line(f"  {request.id}  {request.tool}{marks}  ", request.preview or request.args, screen.width)]
+            [summary_line(f"  {request.id}  {request.heading}{marks}  ", request.preview or request.args, screen.width)]
         )
     if len(requests) > _REQUESTS_LISTED:
         screen.say(f"  and {len(requests) - _REQUESTS_LISTED:,} more")

@@ -1,6 +1,9 @@
 """Approval policies, and the principals who act under them."""
 
+import getpass
+import os
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -66,7 +69,7 @@ class Approval:
     on_expiry: Literal["deny", "cancel"] = "deny"
     """Tell the model that nobody answered, or cancel the run. Silence never approves."""
     preview: CallHook | None = None
-    """What will happen, for the approver. It runs again before dispatch, and a changed answer asks anew."""
+    """What will happen: text, JSON or a `Preview`. It runs again before dispatch, and a changed answer asks anew."""
     remind_after: Duration | None = "1d"
     """When an unanswered request is brought up again."""
     escalate_to: str | None = None
@@ -97,6 +100,19 @@ class Approval:
         for name, callback in (("when", self.when), ("preview", self.preview)):
             if callback is not None and not callable(callback):
                 raise ConfigurationError(f"Approval's {name} must be a function of (ctx, args).")
+
+
+DEV_ACTOR = "ONCEWARD_DEV_ACTOR"
+"""`onceward dev` sets it, for its own process, to the person whom it signs in."""
+
+
+def default_approvers() -> list[str]:
+    """For a role in which nobody is named yet: the login name, and whoever `onceward dev --as` signs in."""
+    if actor := os.environ.get(DEV_ACTOR):
+        with suppress(KeyError, OSError):  # A container may run under an id that has no name.
+            return list(dict.fromkeys([actor, getpass.getuser()]))
+        return [actor]
+    return [getpass.getuser()]
 
 
 def members(roles: Roles, tenant: str, role: str) -> frozenset[str]:

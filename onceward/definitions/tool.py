@@ -309,7 +309,8 @@ class Tool(Generic[P, R]):
         try:
             return validate(self._adapter, arguments)
         except InvalidInputError as error:
-            raise InvalidInputError(f"The arguments for {self.name!r} are not valid: {error}.") from None
+            refusal = InvalidInputError(f"The arguments for {self.name!r} are not valid: {error}.")
+            raise refusal.with_problems(error.problems) from None
 
     def store(self, arguments: Any) -> dict[str, Any]:
         """The arguments, validated and fully defaulted, as JSON."""

@@ -1,15 +1,18 @@
 """Holds a call to the approval policy in force now, whatever was in force when it was asked for."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any
 
 from onceward.base.errors import InvalidInputError
-from onceward.base.redaction import scrub
+from onceward.base.redaction import scrub, scrub_message
 from onceward.base.serialization import fingerprint, plain
 from onceward.base.units import seconds
 from onceward.definitions.approval import Approval, members
 from onceward.definitions.context import CallHook
 from onceward.definitions.effects import ToolError
+from onceward.definitions.preview import Preview, missing_values
 from onceward.effects.call import Bound
 from onceward.state import facts as f
 from onceward.telemetry.errors import describe_error, report
@@ -38,8 +41,8 @@ def gate(
     rules = _rules(bound, faults) or ([_AGAIN] if repeats else [])
     if not rules:
         return Cleared()
-    preview = _preview(bound, rules)
-    votes, why_again = _standing_votes(hop, bound, preview, repeats)
+    preview, details = _preview(bound, rules)
+    votes, why_again = _standing_votes(hop, bound, preview, details, repeats)
     approvers: list[str] = []
     for rule, counted in zip(rules, _share_out(hop, rules, votes), strict=True):
         if len(counted) < rule.quorum:
@@ -58,6 +61,7 @@ def gate(
                 title=bound.tool.title_of(bound.stored),
                 revision=bound.tool.revision,
                 preview=preview,
+                details=details,
                 rule=recorded(rule),
                 expires_at=None if rule.expires is None else hop.now + seconds(rule.expires),
                 remind_at=None if rule.remind_after is None else hop.now + seconds(rule.remind_after),
@@ -72,7 +76,7 @@ def gate(
     return Cleared(tuple(map(recorded, rules)), tuple(dict.fromkeys(approvers)))
 
 
-def preview_of(bound: Bound) -> Any:
+def preview_of(bound: Bound) -> tuple[Any, f.PreviewDetails]:
     """What an approver of these arguments is shown. Runs user code."""
     return _preview(bound, _rules(bound, []))
 
@@ -103,7 +107,9 @@ def numbered(hop: Hop, facts: list[f.Fact]) -> list[f.Fact]:
     ]
 
 
-def _standing_votes(hop: Hop, bound: Bound, preview: Any, repeats: str | None) -> tuple[tuple[str, ...], str | None]:
+def _standing_votes(
+    hop: Hop, bound: Bound, preview: Any, details: f.PreviewDetails, repeats: str | None
+) -> tuple[tuple[str, ...], str | None]:
     """The votes that still speak for this call, and why they might not be enough."""
     request = bound.call.request
     if request is None or request.answer != "approved":
@@ -113,6 +119,8 @@ def _standing_votes(hop: Hop, bound: Bound, preview: Any, repeats: str | None) -
         return (), "The tool's parameters changed after the last approval."
     if asked.revision != bound.tool.revision:
         return (), "The tool's schema changed after the last approval."
+    if details.problems:
+        return (), "It cannot go ahead with the values that were approved."
     if repeats not in (None, asked.repeats):
         return (), "The last approval was given without knowing that."
     edit: f.ApprovalAnswered | None = None if request.args_seq == request.seq else hop.fact(request.args_seq)
@@ -121,10 +129,15 @@ def _standing_votes(hop: Hop, bound: Bound, preview: Any, repeats: str | None) -
             return (), f"{edit.actor} edited the arguments so that they name something else."
         if fingerprint(preview) != fingerprint(asked.preview):
             return (), f"{edit.actor} edited the arguments, and nobody has approved their preview."
-    elif fingerprint(preview) != fingerprint((edit or asked).preview):
+    elif fingerprint(preview) != fingerprint((edit or asked).preview) or (not edit and _sum_changed(asked, details)):
         return (), "The preview changed while the last request waited."
     why = f"{edit.actor} edited the arguments." if edit else "The policy needs more than the approvals so far."
     return (*request.votes, *request.other_votes), why
+
+
+def _sum_changed(asked: f.ApprovalRequested, now: f.PreviewDetails) -> bool:
+    shown = asked.details
+    return shown.amount is not None and (shown.amount, shown.currency) != (now.amount, now.currency)
 
 
 def _identity(bound: Bound, args: dict[str, Any]) -> str:
@@ -151,12 +164,14 @@ def _rules(bound: Bound, faults: list[str]) -> list[Approval]:
     return [replace(rule, quorum=1) for rule in bound.tool.approvals if rule.approvers == call.request.rule.role][:1]
 
 
-def _preview(bound: Bound, rules: list[Approval]) -> Any:
-    shown = []
+def _preview(bound: Bound, rules: list[Approval]) -> tuple[Any, f.PreviewDetails]:
+    shown, details = [], f.PreviewDetails()
     for preview in dict.fromkeys(rule.preview for rule in rules):
         try:
             if preview:
                 value = _call(bound, "preview", preview, bound.stored)
+                if isinstance(value, Preview):
+                    value, details = value.shown, _with_details(details, value, bound)
                 shown.append(scrub(plain(value), bound.ctx.tenant))
         except ToolError:
             raise
@@ -164,7 +179,25 @@ def _preview(bound: Bound, rules: list[Approval]) -> Any:
             shown.append(f"The preview is not JSON: {error}.")
         except Exception as error:
             shown.append(f"The preview failed: {describe_error(error)}")
-    return shown[0] if len(shown) == 1 else shown or None
+    return shown[0] if len(shown) == 1 else shown or None, details
+
+
+def _with_details(earlier: f.PreviewDetails, preview: Preview, bound: Bound) -> f.PreviewDetails:
+    """Of several rules' previews, the first sum and document count, and all the problems."""
+    given = [preview.problems] if isinstance(preview.problems, str) else preview.problems
+    problems = dict(given) if isinstance(given, Mapping) else {"": "\n".join(given)}
+    required = (preview.required,) if isinstance(preview.required, str) else tuple(preview.required)
+    if (amount := None if preview.amount is None else Decimal(str(preview.amount))) and not amount.is_finite():
+        raise ValueError("its amount is not a number")
+    has_sum, tenant = earlier.amount is not None or amount is None, bound.ctx.tenant
+    problems = {field: scrub_message(text) for field, text in problems.items() if text}
+    return f.PreviewDetails(
+        amount=earlier.amount if has_sum else f"{amount:f}",
+        currency=earlier.currency if has_sum else preview.currency,
+        document=scrub(plain(preview.document), tenant) if earlier.document is None else earlier.document,
+        required=(*earlier.required, *required),
+        problems=problems | earlier.problems | missing_values(bound.stored, required),
+    )
 
 
 def _call(bound: Bound, name: str, callback: CallHook, args: dict[str, Any]) -> Any:

@@ -4,16 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from onceward.app.edits import AmbiguousError, EditForm, FormField
 from onceward.app.run import Receipt
-from onceward.app.views import ApprovalView, CallView, Edit, Need, RunSummary, TimelineEntry
+from onceward.app.views import ApprovalOutcome, ApprovalView, CallView, Edit, Need, RunSummary, TimelineEntry
 from onceward.base.errors import InvalidInputError
 from onceward.base.names import DEFAULT_TENANT
 from onceward.base.serialization import as_json, as_text, parse
+from onceward.definitions.preview import describe_problems
 from onceward.slack import blocks as b
 from onceward.slack.blocks import Path, fit, label, leaves
 
 REASON = "reason"
 
+_TYPED = ("whole", "number", "decimal", "date", "text")
 _MAX_INPUT = 3000
 _MAX_FIELDS = 60
 _MAX_FORM_TEXT = 30_000
@@ -24,15 +27,27 @@ _MAX_MENTIONS = 20
 
 WORKER_GONE = "onceward.worker_gone"
 
+_HEADINGS = {
+    "done": "Done",
+    "undone": "Undone",
+    "failed": "Failed",
+    "unknown": "Outcome unknown",
+    "asked_again": "Asked again",
+    "not_run": "Not carried out",
+}
+
 _WRITES_LISTED = 10
 _PRIVATE = "This run has used a person's own access, so its details are not shown here."
 
 
-def approval_card(request: ApprovalView, public_url: str | None) -> b.SlackMessage:
+def approval_card(request: ApprovalView, outcome: ApprovalOutcome, public_url: str | None) -> b.SlackMessage:
     is_open = request.status == "open"
-    title = f"Approve {request.tool}?" if is_open else f"{request.status.capitalize()}: {request.tool}"
-    if request.unconfirmed_edit:
-        title = f"Edited: {request.tool}"
+    word = "Edited" if request.unconfirmed_edit else request.status.capitalize()
+    if request.status == "approved":
+        word = "A later step failed" if outcome.later_failure else _HEADINGS.get(outcome.status, word)
+    title = f"{word}: {request.tool if request.heading == request.tool else outcome.title}"
+    if is_open:
+        title = f"Needs values: {request.heading}" if request.problems else f"Approve {request.heading}?"
     edit = next((answer.args for answer in request.answers if answer.args is not None), None)
     blocks = [b.header(title)]
     if request.undoes:
@@ -44,9 +59,18 @@ def approval_card(request: ApprovalView, public_url: str | None) -> b.SlackMessa
     if request.args or edit:
         blocks += [b.context("Arguments as edited" if edit else "Arguments"), *b.sections_of(edit or request.args)]
     blocks += [{"type": "divider"}, b.paragraph(_status_text(request, edited=edit is not None), 1000)]
-    facts: list[str | b.Block] = [f"{request.agent} · {request.id}"]
+    if is_open and request.problems:
+        blocks.append(
+            b.paragraph(f"It cannot be approved without an edit. {describe_problems(request.problems)}", 1000)
+        )
+    if request.status == "approved" and outcome.status != "working":
+        said = [outcome.text, outcome.cause, outcome.later_failure]
+        result = None if outcome.value is None else f"Its result: {fit(as_text(outcome.value), 300)}"
+        blocks.append(b.paragraph(" ".join(filter(None, [*said, result])), 1500))
+    facts: list[str | b.Block] = [f"{request.agent} · {request.tool} · {request.id}"]
     if is_open:
-        buttons = [b.button("Approve", APPROVE, request.id, "primary"), b.button("Deny", DENY, request.id, "danger")]
+        buttons = [] if request.problems else [b.button("Approve", APPROVE, request.id, "primary")]
+        buttons.append(b.button("Deny", DENY, request.id, "danger"))
         if editable(request.args) and not (request.open_to_anyone or request.undoes):
             buttons.append(b.button("Edit", EDIT, request.id))
         blocks.append({"type": "actions", "elements": buttons})
@@ -57,7 +81,7 @@ def approval_card(request: ApprovalView, public_url: str | None) -> b.SlackMessa
 
 
 def reminder(request: ApprovalView, users: Sequence[str], *, escalating: bool) -> b.SlackMessage:
-    text = f"{request.tool} still waits for {request.role}."
+    text = f"{request.heading} still waits for {request.role}."
     if escalating:
         text = f"Escalated: {text} Members of {request.escalate_to} may now decide too."
     mentions = [{"type": "section", "text": b.markup(" ".join(f"<@{user}>" for user in users[:_MAX_MENTIONS]))}]
@@ -183,26 +207,24 @@ def _run_message(
 class EditField:
     path: Path
     value: Any
+    part: FormField | None = None
+    """What the tool's schema says of it, where that is a number, a date or a line of text."""
 
     @property
     def shown(self) -> str:
-        return as_text(self.value)
+        return self.part.shown if self.part else as_text(self.value)
 
 
-class FieldError(InvalidInputError):
-    def __init__(self, block: str, text: str) -> None:
-        super().__init__(text)
-        self.block = block
-
-
-def editable(args: dict[str, Any]) -> dict[str, EditField]:
+def editable(args: dict[str, Any], form: EditForm | None = None) -> dict[str, EditField]:
     """By block id. Only what would come back from an input exactly as it went in."""
     fields: dict[str, EditField] = {}
     room = _MAX_FORM_TEXT
     for number, (path, value) in enumerate(leaves(args)):
-        shown = as_text(value)
+        shown, part = as_text(value), form.fields.get(".".join(path)) if form else None
+        if part and part.fixed:
+            continue
         if path and len(shown) <= room and shown == fit(shown, _MAX_INPUT).strip():
-            fields[f"argument.{number}"] = EditField(path, value)
+            fields[f"argument.{number}"] = EditField(path, value, part if part and part.kind in _TYPED else None)
             room -= len(shown)
         if len(fields) == _MAX_FIELDS:
             break
@@ -214,14 +236,17 @@ def denial_form(request: ApprovalView, callback: str) -> b.Block:
     return _modal("Deny", blocks, callback, request.id, submit="Deny")
 
 
-def edit_form(request: ApprovalView, callback: str) -> b.Block:
-    fields = editable(request.args)
+def edit_form(request: ApprovalView, form: EditForm | None, callback: str) -> b.Block:
+    fields = editable(request.args, form)
     blocks = [
         b.paragraph(f"You will see what {request.tool} would do before you approve. An edit clears earlier votes.")
     ]
     for block, field in fields.items():
+        is_required = ".".join(field.path) in request.required
         multiline = "\n" in field.shown or len(field.shown) > 100
-        blocks.append(_input(block, label(field.path), field.shown, multiline=multiline) | {"optional": True})
+        blocks.append(
+            _input(block, label(field.path), field.shown, multiline=multiline) | {"optional": not is_required}
+        )
     if left_out := sum(1 for _ in leaves(request.args)) - len(fields):
         blocks.append(b.context(f"{left_out:,} more cannot be edited in Slack, and will stay unchanged."))
     return _modal("Edit", blocks, callback, request.id, submit="Preview")
@@ -249,30 +274,41 @@ def notice(title: str, text: str) -> b.Block:
     return {"type": "modal", "title": b.plain(title, 24), "close": b.plain("Close", 24), "blocks": [b.paragraph(text)]}
 
 
-def read_changes(args: dict[str, Any], typed: Mapping[str, str]) -> dict[str, Any]:
+def read_changes(args: dict[str, Any], form: EditForm | None, typed: Mapping[str, str]) -> dict[str, Any]:
     changes: dict[str, Any] = {}
-    for block, field in _changed(args, typed).items():
+    problems = {}
+    for block, field in _changed(args, form, typed).items():
         parent = changes
         for key in field.path[:-1]:
             parent = parent.setdefault(key, {})
-        parent[field.path[-1]] = _read(block, field, typed[block])
+        try:
+            parent[field.path[-1]] = _read(field, typed[block], form.units if form else set())
+        except InvalidInputError as error:
+            problems[".".join(field.path)] = error.as_advice if isinstance(error, AmbiguousError) else str(error)
+    if problems:
+        raise InvalidInputError(describe_problems(problems)).with_problems(problems)
     return changes
 
 
-def block_for_error(args: dict[str, Any], typed: Mapping[str, str], error: InvalidInputError) -> str | None:
-    """The input under which to show an error."""
-    if isinstance(error, FieldError):
-        return error.block
-    changed = _changed(args, typed)
-    named = (block for block, field in changed.items() if f" {'.'.join(field.path)}: " in str(error))
-    return next(named, next(iter(changed), None))
+def errors_by_block(
+    args: dict[str, Any], form: EditForm | None, typed: Mapping[str, str], error: InvalidInputError
+) -> dict[str, str]:
+    """Each under its input. What concerns no input is shown under the first that was changed."""
+    blocks = {".".join(field.path): block for block, field in editable(args, form).items() if block in typed}
+    errors = {blocks[name]: text for name, text in error.problems.items() if name in blocks}
+    rest = describe_problems({name: text for name, text in error.problems.items() if name not in blocks})
+    if (rest or not errors) and (first := next(iter(_changed(args, form, typed)), None)):
+        errors[first] = f"{errors.get(first, '')} {rest or error.without_hint}".strip()
+    return {block: fit(text, 300) for block, text in errors.items()}
 
 
-def _changed(args: dict[str, Any], typed: Mapping[str, str]) -> dict[str, EditField]:
-    return {block: field for block, field in editable(args).items() if typed.get(block, field.shown) != field.shown}
+def _changed(args: dict[str, Any], form: EditForm | None, typed: Mapping[str, str]) -> dict[str, EditField]:
+    return {block: x for block, x in editable(args, form).items() if typed.get(block, x.shown) != x.shown}
 
 
-def _read(block: str, field: EditField, text: str) -> Any:
+def _read(field: EditField, text: str, units: set[str]) -> Any:
+    if field.part:
+        return field.part.read(text, units)
     if isinstance(field.value, str):
         return text
     try:
@@ -280,7 +316,7 @@ def _read(block: str, field: EditField, text: str) -> Any:
     except InvalidInputError:
         if field.value is None:
             return text
-        raise FieldError(block, f"Write this as JSON, like its present value: {fit(field.shown, 60)}") from None
+        raise InvalidInputError(f"Write this as JSON, like its present value: {fit(field.shown, 60)}") from None
 
 
 def _input(block: str, words: str, initial: str = "", *, multiline: bool) -> b.Block:

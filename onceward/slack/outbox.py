@@ -3,6 +3,7 @@
 import logging
 from typing import Any
 
+from onceward.app.approvals import ApprovalRequest
 from onceward.app.notifications import Notification
 from onceward.app.views import RunSummary
 from onceward.base.errors import LedgerError, TryLater
@@ -45,7 +46,7 @@ def _retry_later(workspace: Workspace, item: Notification, why: str) -> None:
 def _approval(workspace: Workspace, item: Notification) -> None:
     request = workspace.app.approval(item.approval_id, tenant=item.tenant)
     run, tracker = workspace.snapshot(item.run_id).summary(), workspace.tracker(item.run_id)
-    card = messages.approval_card(request, workspace.public_url)
+    card = _card(workspace, request)
     roles = [] if request.open_to_anyone else [request.role]
     if not roles and workspace.is_private(run):  # Only its owner may see it, or answer.
         title = f"{request.agent} asks its owner whether to repeat a write ({request.status})"
@@ -58,12 +59,17 @@ def _approval(workspace: Workspace, item: Notification) -> None:
         _post_in_thread(workspace, run, f"{request.id} waits", note(waits))
 
 
+def _card(workspace: Workspace, request: ApprovalRequest) -> SlackMessage:
+    # A channel is no one person, so it is shown nothing that a private run keeps to its owner.
+    return messages.approval_card(request, request.outcome(viewer=""), workspace.public_url)
+
+
 def _reminder(workspace: Workspace, item: Notification) -> None:
     request, escalating = workspace.app.approval(item.approval_id, tenant=item.tenant), item.about == "escalation"
     if request.status != "open":
         return
     role = (request.escalate_to if escalating else None) or request.role
-    card, tracker = messages.approval_card(request, workspace.public_url), workspace.tracker(item.run_id)
+    card, tracker = _card(workspace, request), workspace.tracker(item.run_id)
     tracker.update(request.id, card, check=True)  # If somebody deleted it, it is posted anew.
     channel = _channel(workspace, role, request.role, request.agent)
     same_channel = channel == _channel(workspace, request.role, request.agent)

@@ -8,7 +8,7 @@ import logging
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import parse_qs
 
 import flask
@@ -17,7 +17,6 @@ from slack_sdk.signature import SignatureVerifier
 from werkzeug.exceptions import BadRequest, ServiceUnavailable, Unauthorized
 
 from onceward.app.approvals import ApprovalRequest
-from onceward.app.authorization import Act
 from onceward.app.settings import setting
 from onceward.base.errors import (
     ConfigurationError,
@@ -169,7 +168,7 @@ def on_click(workspace: Workspace, click: ButtonClick) -> None:
             _decide(request, lambda: request.approve(actor=actor))
         else:
             _open_form(workspace, request, actor, action.action_id, click.trigger_id)
-    except _REFUSALS as error:
+    except (*_REFUSALS, InvalidInputError) as error:
         workspace.send_ephemeral(click.user.id, Destination(click.channel.id), error.without_hint)
 
 
@@ -193,18 +192,19 @@ def on_submission(workspace: Workspace, submission: ViewSubmission) -> dict[str,
                 return None
             _check_may_answer(request, actor, "edit")
             if view.callback_id == EDIT:
-                shown = edits.preview(workspace, request, actor, messages.read_changes(request.args, typed))
+                shown = edits.preview(
+                    workspace, request, actor, messages.read_changes(request.args, request.edit_form({}), typed)
+                )
                 return {"response_action": "update", "view": shown}
             edit = edits.recall(workspace, request, actor, digest)
             _decide(request, lambda: request._approve_previewed(edit, actor))
         except InvalidInputError as error:
-            if not (
-                block := messages.REASON
-                if view.callback_id == DENY
-                else messages.block_for_error(request.args, typed, error)
-            ):
+            errors = {messages.REASON: fit(str(error), 300)}
+            if view.callback_id != DENY:
+                errors = messages.errors_by_block(request.args, request.edit_form({}), typed, error)
+            if not errors:
                 raise
-            return {"response_action": "errors", "errors": {block: fit(str(error), 300)}}
+            return {"response_action": "errors", "errors": errors}
     except (*_REFUSALS, InvalidInputError) as error:
         return {"response_action": "update", "view": messages.refusal(error.without_hint)}
     return None
@@ -224,25 +224,23 @@ def _identify(workspace: Workspace, user: str, request_id: str) -> tuple[str, Ap
 def _decide(request: ApprovalRequest, answer: Callable[[], ApprovalRequest]) -> None:
     before = (request.status, request.approved_by)
     if (answer().status, request.approved_by) == before:
-        raise ConflictError(f"Your answer to {request.id} is already recorded, and counts once.")
+        raise ConflictError("Your answer is already recorded, and counts once.")
 
 
-def _check_may_answer(request: ApprovalRequest, actor: str, act: Act) -> None:
+def _check_may_answer(request: ApprovalRequest, actor: str, act: Literal["edit", "deny"]) -> None:
     """So that nobody fills in a form in vain. The answer itself is checked again, under the run's lock."""
-    request._authorize(actor, act)
-    if request.status != "open":
-        what = {
-            "approved": f"was already approved by {', '.join(dict.fromkeys(request.approved_by))}",
-            "denied": f"was already denied by {request.denied_by}",
-            "expired": "has expired",
-            "void": "is no longer asked",
-        }[request.status]
-        raise ConflictError(f"{request.id} {what}, so this changes nothing.")
+    if why := request.obstacle(actor, act):
+        raise ConflictError(why)
 
 
 def _open_form(workspace: Workspace, request: ApprovalRequest, actor: str, action: str, trigger: str) -> None:
     _check_may_answer(request, actor, "edit" if action == EDIT else "deny")
-    _open(workspace, (messages.edit_form if action == EDIT else messages.denial_form)(request, action), trigger)
+    form = (
+        messages.edit_form(request, request.edit_form({}), action)
+        if action == EDIT
+        else messages.denial_form(request, action)
+    )
+    _open(workspace, form, trigger)
 
 
 def _open(workspace: Workspace, view: Block, trigger: str) -> None:

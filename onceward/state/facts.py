@@ -398,6 +398,17 @@ class Rule(Part):
     """No role is needed. Only the question whether to repeat an ungated write has such a rule."""
 
 
+class PreviewDetails(Part):
+    """What a `Preview` holds beside what it shows."""
+
+    amount: str | None = None
+    currency: str = ""
+    document: Any = None
+    required: tuple[str, ...] = ()
+    problems: dict[str, str] = {}
+    """Those that it gave, and each required field that is empty."""
+
+
 class ApprovalRequested(Fact, kind="approval.requested"):
     call: int
     request: int
@@ -405,6 +416,7 @@ class ApprovalRequested(Fact, kind="approval.requested"):
     args: dict[str, Any]
     revision: str = ""
     preview: Any = None
+    details: PreviewDetails = PreviewDetails()
     rule: Rule
     expires_at: float | None = None
     remind_at: float | None = None

@@ -1,6 +1,5 @@
 """The team's `incidents.toml`: where to look, and the only changes that may be made. It is read on each use."""
 
-import getpass
 import os
 import re
 import tomllib
@@ -14,7 +13,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr,
 from connectors.production.kubernetes import Kubernetes
 from connectors.production.monitoring import Loki, Prometheus
 from connectors.tenants import tenant_folder
-from onceward import ToolError
+from onceward import ToolError, default_approvers
 
 Command = Annotated[list[str], Field(min_length=1)]
 RemedyArguments = dict[str, str | int]
@@ -176,4 +175,4 @@ def load_setup(tenant: str) -> Setup:
 def on_call() -> list[str]:
     """Those who are named, or else whoever is logged in, so that a newcomer working alone needs no set-up."""
     named = os.environ.get("ONCEWARD_INCIDENTS_APPROVERS", "").split(",")
-    return list(filter(None, map(str.strip, named))) or [getpass.getuser()]
+    return list(filter(None, map(str.strip, named))) or default_approvers()

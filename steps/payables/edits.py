@@ -26,7 +26,7 @@ def faults_of_edit(ctx: Context, bill: Bill) -> list[str]:
     A bill has no field for prepayments, rounding, allowances or charges, so these stay as the document states them.
     """
     amounts, zero = [line.net for line in bill.lines], Decimal(0)
-    if read := _as_read(ctx, bill):
+    if read := as_read(ctx, bill):
         stated = read.as_bill()
         if _amounts(stated) == _amounts(bill):
             return []
@@ -45,7 +45,7 @@ def _amounts(bill: Bill) -> list[Decimal]:
     return [bill.net, bill.total, bill.payable, *(line.net for line in bill.lines)]
 
 
-def _as_read(ctx: Context, bill: Bill) -> InvoiceFile | None:
+def as_read(ctx: Context, bill: Bill) -> InvoiceFile | None:
     with suppress(NotFoundError, ConfigurationError, ToolError):
         if ctx.files.exists(_COMPLETED):
             read = InvoiceFile.model_validate_json(ctx.files.read_bytes(_COMPLETED))

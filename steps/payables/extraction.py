@@ -6,14 +6,15 @@ from typing import Any
 from pydantic import BaseModel
 
 from connectors.erp import Bill, PostedBill
-from onceward import Context, InvalidInputError, Read, ToolError, tool
+from onceward import Context, InvalidInputError, Preview, Read, ToolError, tool
 from steps.payables import settings
 from steps.payables.edits import DOES_NOT_ADD_UP, faults_of_edit, remember
 from steps.payables.erp_state import find_posted, look_up
-from steps.payables.invoice import Invoice, InvoiceFile, PartialFile, Proposal
+from steps.payables.invoice import REQUIRED, Invoice, InvoiceFile, PartialFile, Proposal
 from steps.payables.matching import match
 from steps.payables.money import money
 from steps.payables.posting import approvals, title_of
+from steps.payables.readable import readable_invoice
 from steps.payables.reading import load
 
 _LONGEST_PAGE = 60_000
@@ -66,15 +67,19 @@ def check_reading(ctx: Context, folder: str | None, file: str, proposal: Proposa
     return Extraction(values=read.model_copy(update={"doubts": [*read.doubts, *doubts]}))
 
 
-def _what_is_open(ctx: Context, args: Any) -> dict[str, str]:
+def _what_is_open(ctx: Context, args: Any) -> Preview:
+    from steps.payables.formats.proposals import as_invoice, find_faults
+
     bill: PartialFile = args.bill
     known = {name: getattr(bill, name) for name in ("seller", "number", "issue_date", "total", "currency")}
-    return {
+    shown = {
         "held because": "\n".join(bill.doubts),
         "file": bill.file,
         **{name: str(value) for name, value in known.items() if value is not None},
         "to clear it": "Open the file, then edit to key it in." if bill.payable is None else _CONFIRM,
     }
+    faults = list(find_faults(bill.proposal(), as_invoice(bill.proposal())))
+    return Preview(shown, required=[f"bill.{name}" for name in REQUIRED], problems=faults)
 
 
 @tool(
@@ -92,15 +97,17 @@ def key_in(ctx: Context, bill: PartialFile) -> Extraction:
     return Extraction(values=bill.model_copy(update={"doubts": checked.doubts}))
 
 
-def _what_is_wrong(ctx: Context, args: Any) -> dict[str, str]:
+def _what_is_wrong(ctx: Context, args: Any) -> Preview:
     bill: Bill = args.bill
-    return {
-        "held because": "\n".join([DOES_NOT_ADD_UP, *faults_of_edit(ctx, bill)]),
+    faults = faults_of_edit(ctx, bill)
+    shown = {
+        "held because": "\n".join([DOES_NOT_ADD_UP, *faults]),
         "file": bill.file,
         "invoice": f"{bill.number} of {bill.issue_date}",
         **{name: money(getattr(bill, name), bill.currency) for name in ("net", "total", "payable")},
         "to clear it": "Edit the amounts until they add up, or deny it.",
     }
+    return Preview(shown, document=readable_invoice(ctx, bill), problems=faults)
 
 
 @tool(

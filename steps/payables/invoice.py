@@ -12,6 +12,8 @@ from connectors.erp import Bill, BillLine, PrintedNumber
 
 # The codes of UNTDID 1001 that EN 16931 counts as credit notes.
 CREDIT_NOTE_CODES = frozenset({"81", "83", "261", "262", "296", "308", "381", "396", "420", "458", "532"})
+REQUIRED = ("number", "issue_date", "kind", "seller", "currency", "net", "tax", "total", "payable")
+"""The values of a `Proposal` without which there is no invoice."""
 
 
 _Figure = Annotated[Decimal, Field(ge=-(10**15), le=10**15)]

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from pydantic import ValidationError
 
 from connectors.erp import Bill, BilledOrder, BilledProgress, BillLine, Booking, ErpState, OrderLine
-from onceward import Approval, Context, Keyed, Read, ToolError
+from onceward import Approval, Context, Keyed, Preview, Read, ToolError
 from onceward.catalog import ToolRule
 from steps.payables import settings
 from steps.payables.edits import DOES_NOT_ADD_UP, faults_of_edit
@@ -15,6 +15,7 @@ from steps.payables.erp_state import draft, look_up
 from steps.payables.line_matching import Pair, name_of, pair_lines
 from steps.payables.matching import match
 from steps.payables.money import count, figure, money
+from steps.payables.readable import readable_invoice
 
 _MAX_ROWS = 100
 _AGAIN = "then send the run any message to match again"
@@ -38,7 +39,7 @@ def comparison(bill: Bill, booking: Booking, erp_state: ErpState) -> dict[str, o
     order = erp_state.find_order(booking.order) if booking.order else None
     rows = list(_rows(bill, order))
     shown: dict[str, object] = {
-        "held because": "\n".join(booking.holds) or "The ERP could not be asked at first. Nothing is wrong now.",
+        "held because": "\n".join(booking.holds) or "Nothing holds it now.",
         "supplier": f"{bill.seller} ({booking.supplier or 'unknown'})",
         "invoice": f"{bill.number} of {bill.issue_date}",
         "to pay" if bill.payable >= 0 else "credit": money(abs(bill.payable), bill.currency),
@@ -128,7 +129,7 @@ def _is_held(ctx: Context, bill: Bill) -> bool:
     return bool(booking.holds)
 
 
-def _preview(ctx: Context, args: _Arguments) -> dict[str, object]:
+def _preview(ctx: Context, args: _Arguments) -> Preview:
     bill = _bill(args)
     (erp_state,) = look_up(ctx, [bill])
     earlier = erp_state.find_bill(bill.document)
@@ -136,7 +137,8 @@ def _preview(ctx: Context, args: _Arguments) -> dict[str, object]:
         raise ToolError(" ".join([DOES_NOT_ADD_UP, *faults]))
     booking = earlier.booking if earlier else match(bill, erp_state, settings.policy())
     draft(ctx, bill, booking, erp_state)
-    return comparison(bill, booking, erp_state)
+    shown, document = comparison(bill, booking, erp_state), readable_invoice(ctx, bill)
+    return Preview(shown, amount=bill.payable, currency=bill.currency, document=document)
 
 
 def approvals(*, when: Callable[[Context, Any], bool], preview: Callable[[Context, Any], object]) -> list[Approval]:

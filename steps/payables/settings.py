@@ -1,13 +1,12 @@
 """The ONCEWARD_PAYABLES_* settings. Each is read when it is needed."""
 
-import getpass
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 
-from onceward import ToolError
+from onceward import ToolError, default_approvers
 
 DEFAULT_THRESHOLDS = "EUR=25,USD=25,GBP=25,CHF=25"
 DEFAULT_PERCENT = "5"
@@ -72,7 +71,7 @@ def named_approvers() -> list[str]:
 
 def approvers() -> list[str]:
     """Those who are named, or else whoever is logged in, so that a newcomer working alone needs no set-up."""
-    return named_approvers() or [getpass.getuser()]
+    return named_approvers() or default_approvers()
 
 
 def _setting(name: str) -> str:

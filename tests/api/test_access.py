@@ -36,6 +36,7 @@ ROUTES = {
     "POST /v1/calls/<call_id>/complete": ("complete", "export", {}),
     "POST /v1/calls/<call_id>/resolve": ("approve", "wire", {"outcome": "done"}),
     "GET /v1/approvals/<approval_id>": ("read", "pay", None),
+    "GET /v1/approvals/<approval_id>/outcome": ("read", "pay", None),
     "POST /v1/approvals/<approval_id>/preview": ("approve", "pay", {"args": {"cents": 1}}),
     "POST /v1/approvals/<approval_id>/approve": ("approve", "pay", {}),
     "POST /v1/approvals/<approval_id>/deny": ("approve", "pay", {}),

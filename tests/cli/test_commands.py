@@ -22,6 +22,15 @@ def test_an_approval_is_recorded_and_sends_nothing_until_the_run_is_followed(des
     assert bank.payments == [("A-1", 7)]
 
 
+def test_the_outcome_of_an_approval_is_told_apart_from_the_vote(desk, gated):
+    desk.deploy(gated, PAY)
+    run_id, (request,) = desk.park()["id"], desk.request_ids()
+    assert f"onceward outcome {request}" in desk("approve", request, "--as", "ana").out
+    assert "It is being carried out" in desk("outcome", request, exits=3).words
+    desk("follow", run_id)
+    assert [each["status"] for each in desk("outcome", request, "--json").json] == ["done"]
+
+
 def test_ones_own_answer_may_be_repeated_but_not_reversed(desk, gated):
     desk.deploy(gated, PAY)
     desk.park()

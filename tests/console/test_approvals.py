@@ -63,7 +63,7 @@ def page_of(laptop, run, **who):
 
 def test_an_approval_from_the_inbox_pays_once_however_often_it_is_sent(laptop, payer, bank):
     run, ana = laptop.start(payer).wait(), Person.signed_in(laptop.app)
-    page = ana.open("/").follow(f"Review pay, {run.approvals()[0].id}")
+    page = ana.open("/").follow("Review Pay: A-1, 900")
     page.press("Approve")
     assert "Approved by ana" in page.press("Approve").text
     assert (run.wait().status, bank.payments) == ("completed", [("A-1", 900)])
@@ -74,13 +74,14 @@ def test_ticked_requests_are_decided_together_and_one_that_is_settled_holds_up_n
     runs = [laptop.start(payer).wait() for _ in range(3)]
     first, second, third = (run.approvals()[0] for run in runs)
     ana = Person.signed_in(laptop.app)
-    assert "Tick the requests" in ana.open("/").press("Deny ticked", verdict="deny").alert("Deny ticked")
+    assert "Tick the requests" in ana.open("/approvals?verdict=deny").text
+    page = ana.open(f"/approvals?verdict=deny&{first.id}=&{second.id}=")
     first.approve(actor="ana")
 
-    sent = {"csrf": ana.csrf, "verdict": "deny", "reason": "Twice", "request": [first.id, second.id]}
-    answer = ana.client.post(ana.open("/").form("Deny ticked").action, data=sent)
+    answer = page.press("Deny 2 requests", reason="Twice").text
 
-    assert (answer.status_code, "Decided 1 of 2." in answer.text) == (409, True)
+    assert "You denied 1 of 2 requests" in answer
+    assert "Your answer did not count. This request was already approved by ana." in answer
     assert [laptop.app.approval(each.id).status for each in (first, second, third)] == ["approved", "denied", "open"]
 
 
@@ -118,7 +119,7 @@ def test_an_approval_that_was_not_the_last_one_needed_leads_to_the_next(laptop, 
     run = laptop.start(Agent("payer", model=Script(call(pay, invoice="A-1")), tools=[pay])).wait()
     decided = page_of(laptop, run).press("Approve")
     run.wait()
-    following = Person.signed_in(laptop.app).open(decided.path).follow("another request")
+    following = Person.signed_in(laptop.app).open(decided.path).follow("Open the new request")
     assert "Only members of the role cfo can decide this" in following.text
 
 
@@ -151,16 +152,16 @@ def test_each_kind_of_argument_has_a_field_of_its_own(ordering):
 def test_an_edit_that_cannot_be_read_exactly_is_refused_with_the_input_kept(ordering):
     page, placed = ordering
     for label, typed, message in [
-        ("Price", "1,200", "Price must be a number with a point"),
-        ("Serial", "1.5", "Serial must be a whole number"),
+        ("Price", "1,200", "Price in row 1: Which do you mean by 1,200?"),
+        ("Serial", "1.5", "Serial: This is not a whole number"),
         ("Weight", "0.12345678901234567890123", "more digits than it can hold"),
-        ("Raw", "5", "order.raw: Input should be a valid string"),
+        ("Raw", "5", "Raw: This must be a valid string"),
         ("Sku", "X", "Nothing was changed"),
     ]:
         refused = page.press(EDIT, {label: typed})
         assert (refused.status, message in refused.alert(EDIT)) == (422, True), label
         assert refused.field(EDIT, label).value.strip() == typed
-    assert "The tool has changed" in page.press(EDIT, {"Sku": "Y"}, **{"arg-gone": "1"}).alert(EDIT)
+    assert "The form has changed" in page.press(EDIT, {"Sku": "Y"}, **{"arg-gone": "1"}).alert(EDIT)
     assert placed() == []
 
 

@@ -32,7 +32,7 @@ def test_a_person_signs_in_edits_a_held_invoice_approves_it_and_watches_the_run_
     tab.get_by_label("Token").fill(token(app, "api")[1])
     tab.get_by_role("button", name="Sign in").click()
     held = tab.get_by_role("listitem").filter(has_text="WB-81")
-    expect(held).to_contain_text("Over the order by 300.00 EUR")
+    expect(held).to_contain_text("300.00 EUR above the order's price")
     assert fits(tab)
 
     held.get_by_role("link").click()
@@ -45,7 +45,7 @@ def test_a_person_signs_in_edits_a_held_invoice_approves_it_and_watches_the_run_
     tab.get_by_role("button", name="Preview the changes").click()
     assert fits(tab)
     tab.get_by_role("button", name="Approve with changes").click()
-    expect(tab.get_by_role("status")).to_contain_text("1560.00 to 1199.99")
+    expect(tab.locator(".answer")).to_contain_text("1560.00 to 1199.99")
 
     tab.get_by_role("link", name="Watch the run").click()
     expect(tab.locator("h1")).to_contain_text("Completed")
@@ -56,7 +56,7 @@ def test_a_person_signs_in_edits_a_held_invoice_approves_it_and_watches_the_run_
     expect(tab.locator("h1")).to_contain_text("Completed")
     row = tab.locator("#output tbody").filter(has_text="06-over-order.xml")
     expect(row).to_contain_text("1199.99")
-    expect(row).to_contain_text("After a hold: Over the order")
+    expect(row).to_contain_text("After a hold: Price too high")
     expect(tab.locator("#requests")).to_have_count(0)
     assert fits(tab)
     with open_erp(shared_url(), EXAMPLES / "erp") as erp:

@@ -14,6 +14,8 @@ SCOPE_OF = {
     **dict.fromkeys(["inbox", "runs", "run", "live", "fact", "files", "file", "approval", "connections"], "read"),
     **dict.fromkeys(["effects", "export_effects", "effect", "usage"], "read"),
     "undo_effect": "control",
+    **dict.fromkeys(["decided", "document_page"], "read"),
+    "review": "approve",
     "decide": "approve",  # Its refusal shows the inbox, so it comes before the walk starts a run of its own.
     **dict.fromkeys(["new_run", "start", "offer_upload", "fork"], "start"),
     **dict.fromkeys(["steer", "signal", "cancel", "retry", "raise_budget"], "control"),
@@ -38,7 +40,8 @@ def walk(laptop, payer):
     ids = {"run_id": run.id, "approval_id": request.id, "seq": 1, "name": "console.css", "path": "in/secret plan"}
     ids["call_id"] = request.call_id
     form = {"agent": "payer", "text": "Stop", "turns": "500", "call": request.call_id, "answer": "Yes", "attempt": "1"}
-    form |= {"connector": "erp", "secret": "a-static-key", "request": request.id, "verdict": "approve"}
+    form |= {"connector": "erp", "secret": "a-static-key", request.id: "", "verdict": "approve"}
+    ids["number"] = 1
 
     def send(person, name, headers=None, **fields):
         path = rules[name].build({key: ids[key] for key in rules[name].arguments})[1]
@@ -109,7 +112,8 @@ def test_another_tenant_sees_and_touches_nothing(walk):
 
 def test_every_page_has_a_strict_policy_and_nothing_inline(walk):
     ana = Person.signed_in(walk.app, walk.host)
-    for name in SCOPE_OF.keys() - walk.posts - {"file", "export_effects", "callback"}:  # A download has a stricter one.
+    downloads = {"file", "export_effects", "document_page"}  # A file has a stricter one.
+    for name in SCOPE_OF.keys() - walk.posts - downloads - {"callback"}:
         response = walk.send(ana, name)
         assert response.status_code == 200
         assert response.headers["Content-Security-Policy"].startswith("default-src 'none'; script-src 'self';")

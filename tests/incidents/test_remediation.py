@@ -148,7 +148,7 @@ def test_the_engineer_stops_resumes_and_approves_from_slack(pager, monkeypatch):
         pager.deploy(slack=Slack(channel="CMAIN", users={"UANA": "ana"}, threads=["incidents"]))
         run = pager.page()
         thread = slack.shows("incidents has started")["ts"]
-        slack.shows("Approve apply_remedy?")
+        slack.shows("Would move")
         say("Wait, I am looking")
         assert slack.shows("Nothing was changed")["thread_ts"] == thread
         say("Go on")

@@ -118,8 +118,9 @@ def test_a_scan_is_keyed_in_until_it_adds_up_and_is_then_known_again(start, offi
     with pytest.raises(InvalidInputError, match="read-only"):
         key_in(run, document="another")
 
-    key_in(run, **VALUES | {"tax": "20.00"})
-    assert "come to 1020.00" in held(run)["a.pdf"].preview["held because"]
+    with pytest.raises(InvalidInputError, match=r"come to 1020\.00"):
+        key_in(run, **VALUES | {"tax": "20.00"})
+    assert "come to 1020.00" in held(run)["a.pdf"].problems[""]
     assert office.posted() == []
     key_in(run, tax="200.00")
 
@@ -134,10 +135,10 @@ def test_a_page_that_leaves_a_value_open_is_held_and_never_posted_on_a_bare_appr
     assert "2026-02-03 or 2026-03-02" in because
     assert "ONCEWARD_MODEL" in because
 
-    approve(run, "a.pdf")
+    with pytest.raises(InvalidInputError, match="Fill in: issue date"):
+        approve(run, "a.pdf")
 
-    [entry] = run.output["files"]
-    assert [entry[name] for name in ("outcome", "number", "issue_date")] == ["incomplete", "A-1", ""]
+    assert held(run)["a.pdf"].status == "open"
     assert office.posted() == []
 
 

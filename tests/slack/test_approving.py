@@ -1,8 +1,10 @@
 import os
+from datetime import date
+from decimal import Decimal
 
 import pytest
 
-from onceward import Agent, Approval, tool
+from onceward import Agent, Approval, Preview, ToolError, tool
 from onceward.models import call
 from tests.slack.office import Office
 from tests.support.bank import Script
@@ -66,14 +68,30 @@ def test_an_edit_shows_its_errors_in_the_form_and_then_runs_as_edited(office):
     run, message = office.ask()
     form = office.open_form("UANA", message, "Edit")
     cents = form["blocks"][2]["block_id"]
-    for typed, error in [("four", "as JSON"), ("[4]", "valid integer"), ("", "valid integer")]:
+    for typed, error in [("four", "not a whole number"), ("4.000", "Write 4000 or 4.0000"), ("", "required")]:
         answer = office.submit("UANA", form, {"invoice": "A-2", "cents": typed})
         assert answer["response_action"] == "errors"
         assert error in answer["errors"][cents]
-    assert office.submit("UANA", office.submit("UANA", form, {"cents": "40000"})["view"], {}) is None
+    assert office.submit("UANA", office.submit("UANA", form, {"cents": "40 000"})["view"], {}) is None
     run.wait()
     assert office.bank.payments == [("A-1", 400_00)]
     assert "cents: 40000" in shown(office.slack.shows("Edited and approved by ana."))
+
+
+def test_a_request_that_needs_values_offers_no_approval_and_its_card_then_says_how_the_call_ended(office):
+    rule = Approval("finance", preview=lambda ctx, args: Preview("A scan", required=["total", "due"]))
+
+    @tool(title=lambda args: "Scan 7", approval=rule)
+    def post(total: Decimal | None = None, due: date | None = None) -> None:
+        raise ToolError(f"The period of {due} is closed.")
+
+    office.deploy(Agent("clerk", model=Script(call(post)), tools=[post])).start("clerk")
+    message = office.slack.shows("Needs values: Scan 7")
+    assert list(buttons(message)) == ["Deny", "Edit"]
+    form = office.open_form("UANA", message, "Edit")
+    assert len(office.submit("UANA", form, {"total": "1.080", "due": "2/3/2026"})["errors"]) == 2
+    office.submit("UANA", office.submit("UANA", form, {"total": "1.080,00", "due": "2 Mar 2026"})["view"], {})
+    assert "The period of 2026-03-02 is closed." in shown(office.slack.shows("Failed: Scan 7"))
 
 
 def test_an_edit_leaves_alone_what_the_form_could_not_show(office):

@@ -9,12 +9,14 @@ from itertools import islice
 from typing import Any
 
 from jsonschema import Draft4Validator, Draft202012Validator, FormatChecker, SchemaError
+from jsonschema.exceptions import best_match
 from jsonschema.validators import extend, validator_for
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
 from onceward.base.errors import InvalidInputError
 from onceward.base.redaction import explain
+from onceward.base.schemas import in_words
 from onceward.base.serialization import as_json, clip, plain, round_trip
 
 _PROBLEMS_SHOWN = 10
@@ -109,8 +111,18 @@ class Schema:
         if not self._problems(filled):
             return Arguments(filled, self._declared)
         if problems := self._problems(given):
-            raise InvalidInputError("; ".join(problems))
+            raise InvalidInputError("; ".join(problems)).with_problems(self._by_field(given))
         return Arguments(given, self._declared)  # A default clashes with what was given, as under oneOf.
+
+    def _by_field(self, values: dict[str, Any]) -> dict[str, str]:
+        found: dict[str, str] = {}
+        with suppress(Exception):  # `_problems` reports a schema that cannot be applied.
+            for error in islice(self._validator.iter_errors(values), 200):
+                cause = best_match([error])
+                lacking = cause.validator == "required" and set(cause.validator_value) - set(cause.instance)
+                for field in [[*cause.absolute_path, name] for name in lacking or ()] or [cause.absolute_path]:
+                    found.setdefault(".".join(map(str, field)), in_words(cause.validator, cause.validator_value))
+        return found
 
     def _problems(self, values: dict[str, Any]) -> list[str]:
         try:

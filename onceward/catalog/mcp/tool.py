@@ -75,7 +75,8 @@ class RemoteTool(Tool[..., Any]):
         try:
             return self._schema.load(arguments)
         except InvalidInputError as error:
-            raise InvalidInputError(f"The arguments for {self.name!r} are not valid: {error}.") from None
+            refusal = InvalidInputError(f"The arguments for {self.name!r} are not valid: {error}.")
+            raise refusal.with_problems(error.problems) from None
 
     def store(self, arguments: Any) -> dict[str, Any]:
         return dict(self.validate(arguments))

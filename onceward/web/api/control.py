@@ -3,7 +3,7 @@
 import flask
 
 from onceward.app.run import Receipt, Run
-from onceward.app.views import ApprovalView, Edit, RunSummary
+from onceward.app.views import ApprovalOutcome, ApprovalView, Edit, RunSummary
 from onceward.base.serialization import fingerprint
 from onceward.telemetry.metrics import PROMETHEUS, for_prometheus
 from onceward.web.api import responses, schemas
@@ -121,6 +121,12 @@ def _resolution(run: Run, call_id: str) -> responses.Resolution:
 def get_approval(caller: Caller, approval_id: str) -> ApprovalView:
     """Read a request, open or settled."""
     return caller.approval(approval_id)
+
+
+@operations.add("GET /v1/approvals/{approval_id}/outcome", "read")
+def get_outcome(caller: Caller, approval_id: str) -> ApprovalOutcome:
+    """Read what has become of a request's call: done with its result, asked again, or failed with the cause."""
+    return caller.approval(approval_id).outcome(viewer=caller.actor)
 
 
 @operations.add("POST /v1/approvals/{approval_id}/preview", "approve")

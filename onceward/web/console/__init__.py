@@ -4,7 +4,7 @@ import flask
 
 from onceward.app.admin import AdminApplication
 from onceward.web.access import Access
-from onceward.web.console import actions, approvals, connections, listings, middleware, render, runs
+from onceward.web.console import actions, approvals, connections, documents, listings, middleware, render, runs
 from onceward.web.console.middleware import Router
 
 
@@ -25,7 +25,10 @@ def build(app: AdminApplication, access: Access) -> flask.Blueprint:
     router.page("/runs/<run_id>/facts/<int(max=2147483647):seq>", runs.fact)
     router.page("/runs/<run_id>/files", runs.files)
     router.page("/runs/<run_id>/files/<path:path>", runs.file)
+    router.page("/approvals", approvals.review, "approve")
+    router.page("/approvals/decided", approvals.decided)
     router.page("/approvals/<approval_id>", approvals.approval)
+    router.page("/approvals/<approval_id>/pages/<int(max=9999):number>/<path:path>", documents.document_page)
     router.page("/effects", listings.effects)
     router.page("/effects/csv", listings.export_effects)
     router.page("/effects/<call_id>", listings.effect)
@@ -45,7 +48,7 @@ def build(app: AdminApplication, access: Access) -> flask.Blueprint:
     router.form("/runs/<run_id>/worker-gone", actions.worker_gone, "approve", back=actions.page_of_call)
     router.form("/runs/<run_id>/complete", actions.complete, "complete", back=actions.page_of_call)
     router.form("/runs/<run_id>/answer", actions.answer, "complete", back=runs.run)
-    router.form("/approvals", approvals.decide, "approve", back=listings.inbox)
+    router.form("/approvals", approvals.decide, "approve", back=approvals.review)
     router.form("/approvals/<approval_id>/approve", approvals.approve, "approve", back=approvals.approval)
     router.form("/approvals/<approval_id>/edit", approvals.edit, "approve", back=approvals.approval)
     router.form("/approvals/<approval_id>/deny", approvals.deny, "approve", back=approvals.approval)

@@ -1,15 +1,19 @@
 """The checks that every page and form passes, and signing in."""
 
+import json
 import re
 from collections.abc import Callable
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
 import flask
-from werkzeug.exceptions import HTTPException, RequestEntityTooLarge, UnsupportedMediaType
+from werkzeug.exceptions import Forbidden, HTTPException, RequestEntityTooLarge, UnsupportedMediaType
 
 from onceward.app.admin import AdminApplication
 from onceward.app.tokens import Token
+from onceward.base.errors import InvalidInputError
+from onceward.base.serialization import parse
 from onceward.http import MAX_BODY, classify, read_body
 from onceward.web.access import Access
 from onceward.web.console import forms
@@ -18,8 +22,12 @@ from onceward.web.console.session import ConsoleSession, FormError
 from onceward.web.uploads import MULTIPART, read_multipart
 
 PageHandler = Callable[..., flask.Response]
+FormAgain = Callable[[dict[str, str], int, str], flask.Response]
+
+_BAD_TOKEN = "That token is not valid. It may have expired or been revoked."
 
 _ANONYMOUS_BODY = 16 * 1024
+_LAPSED_BODY = 2**20
 _HEADERS = {
     "Content-Security-Policy": security_policy(),
     "Cache-Control": "no-store",
@@ -58,22 +66,14 @@ class Router:
                 return view(session, **ids)
             except Exception as error:
                 status, message = classify(error)
-            form = flask.request.form
-            session.form_error = FormError(form.get("form", ""), message, form.to_dict())
-            response = back(session, **ids)
-            response.status_code = status
-            return response
+            return _again(session, back, ids, flask.request.form.to_dict(), status, message)
 
         def too_large(session: ConsoleSession, error: RequestEntityTooLarge, **ids: Any) -> flask.Response:
             """None of the form has been read. One that takes files has its view's name."""
-            session.principal.require("read")
-            session.principal.require(scope)
-            session.form_error = FormError(view.__name__, f"Nothing was sent. {error.description}", {})
-            response = back(session, **ids)
-            response.status_code = 413
-            return response
+            _require(session, scope)
+            return _again(session, back, ids, {"form": view.__name__}, 413, f"Nothing was sent. {error.description}")
 
-        self._add("POST", rule, view.__name__, attempt, scope, too_large if uploads else None)
+        self._add("POST", rule, view.__name__, attempt, scope, too_large if uploads else None, back)
 
     def _add(
         self,
@@ -83,12 +83,14 @@ class Router:
         view: PageHandler,
         scope: str | None,
         too_large: PageHandler | None = None,
+        back: PageHandler | None = None,
     ) -> None:
         """Only a route with `too_large` takes files."""
 
         def answer(session: ConsoleSession, **ids: Any) -> flask.Response:
             try:
-                refusal = _check_request(session, scope, uploads=too_large is not None)
+                again = partial(_again, session, back, ids) if back else None
+                refusal = _check_request(session, scope, too_large is not None, again)
             except RequestEntityTooLarge as error:
                 if too_large is None:
                     raise
@@ -113,9 +115,27 @@ class Router:
         self._blueprint.add_url_rule(rule, name, serve, methods=[method], provide_automatic_options=False)
 
 
-def _check_request(session: ConsoleSession, scope: str | None, uploads: bool) -> flask.Response | None:
+def _again(
+    session: ConsoleSession, back: PageHandler, ids: dict[str, Any], typed: dict[str, str], status: int, message: str
+) -> flask.Response:
+    """The page that holds the form, with what was typed into it."""
+    session.form_error = FormError(typed.get("form", ""), message, typed)
+    response = back(session, **ids)
+    response.status_code = status
+    return response
+
+
+def _check_request(
+    session: ConsoleSession, scope: str | None, uploads: bool, again: FormAgain | None
+) -> flask.Response | None:
     request = flask.request
-    session.identify()
+    try:
+        session.identify()
+    except HTTPException:  # The host's redirect to its own sign-in would lose what was typed.
+        if not (again and session.has_lapsed):
+            raise
+    if scope and again and session.has_lapsed:
+        return _after_lapse(session, scope, uploads, again)
     if scope and session.identity is None:
         wanted = (request.script_root + request.full_path).removeprefix(flask.url_for(".inbox")).removesuffix("?")
         return see(".sign_in", next=wanted if wanted and request.method != "POST" else None)
@@ -124,11 +144,53 @@ def _check_request(session: ConsoleSession, scope: str | None, uploads: bool) ->
             read_multipart()
         else:
             _read_form(MAX_BODY if scope else _ANONYMOUS_BODY)
-        session.check_csrf()
+        if scope and again and session.is_from_here and "resume" in request.form:
+            return _resume(session, scope, again)
+        try:
+            session.check_csrf()
+        except Forbidden as error:
+            # The person has signed in anew since the page was drawn. Only the browser's own word is taken for that.
+            if not (scope and again and request.headers.get("Sec-Fetch-Site") == "same-origin"):
+                raise
+            _require(session, scope)
+            return again(request.form.to_dict(), 403, str(error.description))
     if scope:
-        session.principal.require("read")  # Every form answers with a page.
-        session.principal.require(scope)
+        _require(session, scope)
     return None
+
+
+def _require(session: ConsoleSession, scope: str) -> None:
+    session.principal.require("read")  # Every form answers with a page.
+    session.principal.require(scope)
+
+
+def _after_lapse(session: ConsoleSession, scope: str, uploads: bool, again: FormAgain) -> flask.Response:
+    """What was typed goes back to the browser, inside the form that signs in. The server keeps none of it."""
+    request = flask.request
+    if (request.content_length or _LAPSED_BODY) >= _LAPSED_BODY:
+        return see(".sign_in")
+    if uploads and request.mimetype == MULTIPART:
+        read_multipart()
+    else:
+        _read_form(_LAPSED_BODY)
+    if "resume" in request.form:
+        session.check_csrf()
+        secret = forms.text("token").strip()
+        if token := session.access.tokens.check(secret, "api"):
+            _start_session_by_token(session, token)
+            return _resume(session, scope, again)
+        session.form_error = FormError("sign-in", _BAD_TOKEN if secret else "You are still signed out.", {})
+    typed = request.form.get("resume") or json.dumps({x: y for x, y in request.form.items() if x != "csrf"})
+    return page(session, "lapsed.html", 403, address=request.script_root + request.path, typed=typed)
+
+
+def _resume(session: ConsoleSession, scope: str, again: FormAgain) -> flask.Response:
+    """Only fills the form in again. To act, the person must send it once more."""
+    _require(session, scope)
+    typed = parse(forms.text("resume"))
+    if not isinstance(typed, dict) or not all(isinstance(each, str) for each in typed.values()):
+        raise InvalidInputError("The form could not be filled in again.")
+    return again(typed, 200, "Nothing has been sent yet. Check the form, and send it again.")
 
 
 def _read_form(limit: int) -> None:
@@ -142,7 +204,8 @@ def sign_in(session: ConsoleSession) -> flask.Response:
     code = flask.request.args.get("code") if flask.request.method == "GET" else None  # HEAD must not use it up.
     link = session.access.tokens.check(code, "link") if code else None
     if link and session.access.tokens.revoke(link.id):
-        return _start_session(session, link, SESSION_LIFETIME, made_from=None)
+        _start_session(session, link, SESSION_LIFETIME, made_from=None)
+        return _redirect_to_next()
     if session.token:
         return _redirect_to_next()
     if code:
@@ -153,9 +216,14 @@ def sign_in(session: ConsoleSession) -> flask.Response:
 def use_token(session: ConsoleSession) -> flask.Response:
     token = session.access.tokens.check(forms.text("token").strip(), "api")
     if token is None:
-        return _refuse(session, "That token is not valid. It may have expired or been revoked.")
+        return _refuse(session, _BAD_TOKEN)
+    _start_session_by_token(session, token)
+    return _redirect_to_next()
+
+
+def _start_session_by_token(session: ConsoleSession, token: Token) -> None:
     left = SESSION_LIFETIME if token.expires_at is None else token.expires_at - session.app._now()
-    return _start_session(session, token, min(SESSION_LIFETIME, left), made_from=token.id)
+    _start_session(session, token, min(SESSION_LIFETIME, left), made_from=token.id)
 
 
 def sign_out(session: ConsoleSession) -> flask.Response:
@@ -165,12 +233,13 @@ def sign_out(session: ConsoleSession) -> flask.Response:
     return see(".sign_in")
 
 
-def _start_session(session: ConsoleSession, token: Token, lifetime: float, made_from: str | None) -> flask.Response:
+def _start_session(session: ConsoleSession, token: Token, lifetime: float, made_from: str | None) -> None:
     if session.token:
         session.access.tokens.revoke(session.token.id)
-    _, secret = session.access.tokens.issue("session", token.tenant, token.actor, token.scopes, lifetime, made_from)
-    session.keep_session(secret)
-    return _redirect_to_next()
+    issued, secret = session.access.tokens.issue(
+        "session", token.tenant, token.actor, token.scopes, lifetime, made_from
+    )
+    session.begin(issued, secret)
 
 
 def _next_page() -> str:

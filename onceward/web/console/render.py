@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import cache, lru_cache
 from importlib.resources import files
 from itertools import islice
@@ -16,7 +17,7 @@ from onceward.app.files import LARGEST_DIRECT, BlobFiles
 from onceward.app.views import RunSummary
 from onceward.base.errors import LedgerError
 from onceward.base.serialization import as_json, as_text, clip
-from onceward.base.units import count, spoken_size, visible
+from onceward.base.units import count, label, spoken_size, visible
 from onceward.definitions.files import File
 from onceward.web.console.prose import Piece, pieces
 from onceward.web.console.session import ConsoleSession
@@ -26,6 +27,8 @@ _TYPES = {
     "console.css": "text/css",
     "lists.css": "text/css",
     "console.js": "text/javascript",
+    "deciding.css": "text/css",
+    "deciding.js": "text/javascript",
     "uploads.js": "text/javascript",
     "icon.svg": "image/svg+xml",
 }
@@ -81,9 +84,9 @@ def _read(name: str) -> tuple[bytes, str]:
     return content, hashlib.sha256(content).hexdigest()[:12]
 
 
-def label(name: str) -> str:
-    """`issue_date` as "Issue date". A key that is not such a name is data, and stays as it is."""
-    return name.replace("_", " ").capitalize() if re.fullmatch(r"[a-z]+([_ ][a-z]+)*", name) else name
+def figure(amount: str) -> str:
+    """With its thousands set apart by thin spaces, which mean the same in every country."""
+    return f"{Decimal(amount):,f}".replace(",", "\u202f")
 
 
 def dollars(amount: float | None) -> str:
@@ -264,6 +267,7 @@ _templates.filters.update(
     gist=gist,
     highlights=highlights,
     label=label,
+    figure=figure,
     counted=count,
     dollars=dollars,
     size=spoken_size,

@@ -9,6 +9,7 @@ import flask
 from werkzeug.exceptions import Forbidden
 
 from onceward.app.admin import AdminApplication
+from onceward.app.approvals import ApprovalRequest
 from onceward.app.authorization import Act
 from onceward.app.run import Run
 from onceward.app.tokens import Token
@@ -82,6 +83,9 @@ class ConsoleSession:
     def run(self, run_id: str) -> Run:
         return self.app.run(run_id, tenant=self.principal.tenant, viewer=self.principal.actor)
 
+    def approval(self, approval_id: str) -> ApprovalRequest:
+        return self.app.approval(approval_id, tenant=self.principal.tenant, viewer=self.principal.actor)
+
     def may_read(self, run_id: str) -> bool:
         try:
             self.run(run_id)
@@ -107,12 +111,26 @@ class ConsoleSession:
         who = f"{self.identity.tenant} {self.identity.actor}" if self.identity else ""
         return hmac.new(self._secret.encode("utf-8", "replace"), who.encode(), hashlib.sha256).hexdigest()
 
-    def check_csrf(self) -> None:
+    @property
+    def is_from_here(self) -> bool:
         # A sibling subdomain, or another port of this host, can plant a cookie. It cannot set this header.
-        ours = flask.request.headers.get("Sec-Fetch-Site", "same-origin") in ("same-origin", "none")
+        return flask.request.headers.get("Sec-Fetch-Site", "same-origin") in ("same-origin", "none")
+
+    @property
+    def has_lapsed(self) -> bool:
+        """A page of ours sent the request, and whoever it was drawn for is no longer signed in."""
+        request = flask.request
+        was_in = SESSION_COOKIE in request.cookies or request.headers.get("Sec-Fetch-Site") == "same-origin"
+        return self.identity is None and was_in and self.is_from_here
+
+    def check_csrf(self) -> None:
         given = flask.request.form.get("csrf", "")
-        if not (ours and hmac.compare_digest(given.encode("utf-8", "replace"), self.csrf.encode())):
-            raise Forbidden("This form is out of date, or came from another site. Reload the page and try again.")
+        if not (self.is_from_here and hmac.compare_digest(given.encode("utf-8", "replace"), self.csrf.encode())):
+            raise Forbidden("This form is out of date, or came from another site. Check it, and send it again.")
+
+    def begin(self, token: Token, secret: str) -> None:
+        self.token, self.identity, self._secret = token, principal_of(token), secret
+        self.keep_session(secret)
 
     def keep_session(self, secret: str) -> None:
         """An empty one removes the cookie."""

@@ -15,7 +15,7 @@ from steps.payables.formats.page.numbers import printed_values
 from steps.payables.formats.page.rules import read_values
 from steps.payables.formats.page.terms import due_by
 from steps.payables.formats.xml import complete_totals
-from steps.payables.invoice import Invoice, Proposal
+from steps.payables.invoice import REQUIRED, Invoice, Proposal
 from steps.payables.money import figure
 from steps.payables.validation import validate_invoice
 
@@ -30,7 +30,6 @@ _NAMES = {
     "prepaid": "prepayment",
     "payable": "amount to pay",
 }
-_REQUIRED = ("number", "issue_date", "kind", "seller", "currency", "net", "tax", "total", "payable")
 _AMOUNTS = ("net", "tax", "total", "prepaid", "rounding", "payable", "allowances", "charges")
 
 
@@ -45,7 +44,7 @@ class CheckedProposal:
 def check_proposal(proposal: Proposal, page: Text | None = None) -> CheckedProposal:
     """Give `page` for a model's values, and leave it out for a person's, who can read what has no text."""
     invoice = as_invoice(proposal)
-    faults = [f"The {_name(each)} is missing." for each in _REQUIRED if getattr(proposal, each) is None]
+    faults = [f"The {_name(each)} is missing." for each in REQUIRED if getattr(proposal, each) is None]
     faults += find_faults(proposal, invoice)
     if page is None:
         return CheckedProposal(None if faults else invoice, faults)
@@ -62,7 +61,7 @@ def check_proposal(proposal: Proposal, page: Text | None = None) -> CheckedPropo
 
 def as_invoice(proposal: Proposal) -> Invoice | None:
     """None if a value is missing."""
-    if any(getattr(proposal, each) is None for each in _REQUIRED):
+    if any(getattr(proposal, each) is None for each in REQUIRED):
         return None
     totals = complete_totals(line_total=None, **{each: getattr(proposal, each) for each in _AMOUNTS})
     unstated = {"type_code": None, "payee": None, "syntax": "page", "line_count": len(proposal.lines) or None}
