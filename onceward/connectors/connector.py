@@ -20,12 +20,16 @@ ClientAuth = Literal["basic", "body"]
 ErrorSource = Literal["grant", "client", "issuer"]
 
 _AUTH_METHODS = {"basic": "client_secret_basic", "body": "client_secret_post"}
-# The standard's codes, then Slack's and GitHub's. Any other counts as transient, so it never costs a grant.
+# The codes of OAuth and OpenID Connect, and Slack's, GitHub's and Microsoft's. Any other counts as transient, so it
+# never costs a grant.
 _ERROR_SOURCES: dict[str, ErrorSource] = {
     **dict.fromkeys(("invalid_grant", "invalid_refresh_token", "token_revoked", "token_expired"), "grant"),
     **dict.fromkeys(("account_inactive", "invalid_code", "bad_refresh_token", "bad_verification_code"), "grant"),
+    **dict.fromkeys(("interaction_required", "consent_required", "login_required", "bad_token"), "grant"),
+    **dict.fromkeys(("account_selection_required", "access_denied"), "grant"),
     **dict.fromkeys(("invalid_client", "unauthorized_client", "invalid_scope", "unsupported_grant_type"), "client"),
     **dict.fromkeys(("invalid_client_id", "bad_client_secret", "incorrect_client_credentials"), "client"),
+    **dict.fromkeys(("invalid_target", "invalid_resource", "pkce_not_allowed"), "client"),
 }
 
 
@@ -231,7 +235,7 @@ class OAuth(Connector):
         client_id, client_secret: By default `ONCEWARD_<NAME>_CLIENT_ID` and `ONCEWARD_<NAME>_CLIENT_SECRET`.
             A public client has no secret.
         client_auth: Whether they go in a Basic header or in the body.
-        params: More parameters for the consent page.
+        params: More parameters for the consent page. A `resource` also goes in each request for a token.
         keep_alive: A grant that was not refreshed for this long is refreshed, so that it does not lapse.
     """
 
@@ -264,10 +268,21 @@ class OAuth(Connector):
         from authlib.oauth2.rfc6749.parameters import prepare_grant_uri
         from authlib.oauth2.rfc7636 import create_s256_code_challenge
 
-        params = self._scope_params() | self._params | {"response_type": "code", "client_id": self._app.client().id}
+        params = self._scope_params() | self._params | {"response_type": "code", "client_id": self._client().id}
         params |= {"redirect_uri": redirect_uri, "state": state}
-        params |= {"code_challenge": create_s256_code_challenge(verifier), "code_challenge_method": "S256"}
+        if self._uses_pkce():
+            params |= {"code_challenge": create_s256_code_challenge(verifier), "code_challenge_method": "S256"}
         return prepare_grant_uri(self._authorize_url, **params)
+
+    def _uses_pkce(self) -> bool:
+        return True
+
+    def _client(self) -> OAuthClient:
+        return self._app.client()
+
+    def _request_token(self, http: httpx.Client, form: Mapping[str, str]) -> dict[str, Any]:
+        resource = {"resource": self._params["resource"]} if "resource" in self._params else {}
+        return request_token(http, self._app.token_url, self._client(), {**form, **resource})
 
     def _scope_params(self) -> dict[str, str]:
         return {"scope": " ".join(self._scopes)} if self._scopes else {}
@@ -276,7 +291,9 @@ class OAuth(Connector):
         self, http: httpx.Client, form: dict[str, str], query: Mapping[str, str], last: str | None
     ) -> IssuedCredential:
         """`query` is what the browser came back with, and `last` the account that was connected before."""
-        body = request_token(http, self._app.token_url, self._app.client(), form | {"grant_type": "authorization_code"})
+        if not self._uses_pkce():
+            form = {name: value for name, value in form.items() if name != "code_verifier"}
+        body = self._request_token(http, form | {"grant_type": "authorization_code"})
         token, refresh_token, lifetime = parse_tokens(self._select_tokens(body))
         credential = Credential(token, refresh_token)
         return IssuedCredential(replace(credential, account=self._account(http, body, query, last)), lifetime)
@@ -293,9 +310,7 @@ class OAuth(Connector):
         if old.refresh_token is None:
             raise IssuerError("The token has run out or was refused, and came without a refresh token.", "grant")
         form = {"grant_type": "refresh_token", "refresh_token": old.refresh_token}
-        token, refresh_token, lifetime = parse_tokens(
-            request_token(http, self._app.token_url, self._app.client(), form)
-        )
+        token, refresh_token, lifetime = parse_tokens(self._request_token(http, form))
         return IssuedCredential(replace(old, token=token, refresh_token=refresh_token or old.refresh_token), lifetime)
 
 

@@ -58,6 +58,10 @@ class Slack(OAuth):
         )
         super().__init__(name, **merged)
 
+    def _uses_pkce(self) -> bool:
+        """Slack refuses PKCE unless the app has opted in, which makes it a public client for good."""
+        return self._client().secret is None
+
     def _scope_params(self) -> dict[str, str]:
         return {"user_scope" if self.per_actor else "scope": ",".join(self._scopes)}
 

@@ -14,6 +14,7 @@ from tests.support.issuer import query_of
 @pytest.fixture
 def deploy(laptop, issuer):
     def deploy(preset, **options):
+        issuer.pkce = preset is not Slack  # Unless the Slack app has opted in.
         return laptop.deploy(bookkeeper(), connectors=[preset("erp", **endpoints(issuer.url) | options)])
 
     return deploy
@@ -50,6 +51,14 @@ def test_slack_gives_a_persons_token_apart_and_refuses_an_expired_one_under_http
     issuer.expire()
     assert app.try_tool("fetch", {}, actor="ana") == app.try_tool("fetch", {}, actor="ana") == {"ok": True}
     assert issuer.refreshes == 1
+
+
+def test_only_a_slack_app_without_a_secret_uses_pkce(deploy, issuer):
+    app = deploy(Slack)
+    assert (issuer.connect(app).status, "code_challenge" in asked(app)) == ("connected", False)
+    app = deploy(Slack, client_secret=None)
+    issuer.pkce, issuer.client_auth = True, "none"
+    assert (issuer.connect(app).status, "code_challenge" in asked(app)) == ("connected", True)
 
 
 def test_google_is_asked_for_offline_access(deploy, issuer):

@@ -152,6 +152,21 @@ def test_an_issuer_that_is_down_costs_a_retry_and_not_the_grant(laptop, app, iss
     assert "refresh_failed" in kinds(app)
 
 
+@pytest.mark.parametrize("code", ["interaction_required", "consent_required", "login_required"])
+def test_an_issuer_that_wants_to_see_the_person_again_has_the_run_wait_for_them(app, issuer, code):
+    issuer.before.append(lambda: ({"error": code}, 400))
+    issuer.expire()
+    assert app.start("bookkeeper", "fetch").wait().waiting_for == ["reconnect"]
+
+
+def test_a_resource_is_named_in_every_request_for_a_token(laptop, issuer):
+    issuer.resource = "https://erp.example/mcp"
+    app = laptop.deploy(bookkeeper(), connectors=[erp(issuer.url, params={"resource": issuer.resource})])
+    issuer.connect(app)
+    issuer.expire()
+    assert (app.try_tool("fetch", {}), issuer.refreshes) == (ANA, 1)
+
+
 def test_a_token_near_its_end_is_still_used_while_the_issuer_is_down(laptop, app, issuer):
     issuer.before.append(lambda: ("Down", 502))
     laptop.advance(HOUR - 200)

@@ -1,6 +1,7 @@
 """An OAuth issuer on loopback, made of Authlib's server classes, and an API that takes its tokens.
 
-It demands PKCE, rotates refresh tokens, and revokes the whole grant when a spent one comes back.
+It demands PKCE, or like Slack refuses it. It rotates refresh tokens, and revokes the whole grant when a spent one
+comes back.
 """
 
 import os
@@ -25,6 +26,9 @@ class Issuer(ExitStack):
         super().__init__()
         os.environ["AUTHLIB_INSECURE_TRANSPORT"] = "1"
         self.client_auth, self.rotates = "client_secret_basic", True
+        self.pkce = True
+        self.resource = None
+        """If set, each request for a token must name it."""
         self.codes, self.tokens = {}, []
         self.exchanges = []
         """The form of each request for a token."""
@@ -88,6 +92,10 @@ class Issuer(ExitStack):
         self.exchanges.append(flask.request.form.to_dict())
         if answer := _next(self.before):
             return answer
+        if not self.pkce and "code_verifier" in flask.request.form:
+            return {"ok": False, "error": "pkce_not_allowed"}
+        if flask.request.form.get("resource") != self.resource:
+            return {"error": "invalid_target"}, 400
         with self._lock:
             response = self._server.create_token_response()
         return _next(self.after) or self.restyle(response.json, response.status_code)
@@ -157,20 +165,21 @@ class _AlwaysChallenge(CodeChallenge):
     """Authlib demands PKCE only of public clients."""
 
     def validate_code_challenge(self, grant, redirect_uri):
-        if grant.request.payload.data.get("code_challenge_method") != "S256":
-            raise InvalidRequestError("PKCE is required.")
+        wanted = "S256" if grant.server.issuer.pkce else None
+        if grant.request.payload.data.get("code_challenge_method") != wanted:
+            raise InvalidRequestError("PKCE is required." if wanted else "PKCE is not allowed.")
         super().validate_code_challenge(grant, redirect_uri)
 
 
 class _CodeGrant(grants.AuthorizationCodeGrant):
-    TOKEN_ENDPOINT_AUTH_METHODS = ("client_secret_basic", "client_secret_post")
+    TOKEN_ENDPOINT_AUTH_METHODS = ("client_secret_basic", "client_secret_post", "none")
 
     def save_authorization_code(self, code, request):
         asked = request.payload.data
         self.server.issuer.codes[code] = SimpleNamespace(
             code=code,
             user=request.user,
-            code_challenge=asked["code_challenge"],
+            code_challenge=asked.get("code_challenge"),
             code_challenge_method="S256",
             get_redirect_uri=lambda: asked["redirect_uri"],
             get_scope=lambda: asked.get("scope", ""),
