@@ -22,6 +22,13 @@ MAX_DESCRIBED = 3
 MAX_LABELS = 20
 
 _SENTRY_STATES = {"created": True, "unresolved": True, "resolved": False, "archived": False, "ignored": False}
+_SENTRY_ACTIVITIES = {
+    **dict.fromkeys(("status_unresolved", "status_regression", "status_escalating"), "unresolved"),
+    **dict.fromkeys(("status_resolved", "status_resolved_by_age"), "resolved"),
+    **dict.fromkeys(("status_resolved_in_commit", "status_resolved_in_release"), "resolved"),
+    "status_ignored": "archived",
+}
+_SENTRY_METRIC_STATES = {"critical": True, "warning": True, "resolved": False}
 _PAGERDUTY_STATES = {"incident.triggered": True, "incident.reopened": True, "incident.resolved": False}
 
 
@@ -127,11 +134,18 @@ def _member(member: Any, *, described: bool) -> Alert:
 
 def _sentry(payload: Any) -> list[AlertNotification]:
     action, data = payload["action"], payload["data"]
-    if "issue" in data and action in _SENTRY_STATES:
+    if "metric_alert" in data:
+        return [_sentry_metric(action, data)]
+    if "activity" in data:
+        action = _SENTRY_ACTIVITIES.get(data["activity"]["type"], action)
+    if "issue" in data and (action in _SENTRY_STATES or action == "triggered"):
         said = data["issue"]
-        issue, firing, since = said["id"], _SENTRY_STATES[action], said["lastSeen"]
-        labels, news = {"service": (said.get("project") or {}).get("slug")}, [action, since]
-    elif "event" in data and action == "triggered":
+        issue, since, labels = said["id"], said["lastSeen"], {"service": (said.get("project") or {}).get("slug")}
+        if action == "triggered":  # Other activity, such as Seer's, says no more than one of the issue's events.
+            firing, news = said["status"] == "unresolved", [since[:13]]
+        else:
+            firing, news = _SENTRY_STATES[action], [action, since]
+    elif action == "triggered":
         said = data["event"]
         issue = said.get("issue_id") or re.findall(r"/issues/(\d+)", said["issue_url"])[0]
         # Every error is an event of its own. That the issue goes on is news once an hour.
@@ -142,6 +156,18 @@ def _sentry(payload: Any) -> list[AlertNotification]:
     alert = Alert(id=str(issue), name=_text(said["title"], 200), firing=firing, since=since, summary=summary)
     alert.labels = _labels(labels)
     return [AlertNotification(title=_title(alert), problem=f"sentry:{issue}", news=_digest(news), alerts=[alert])]
+
+
+def _sentry_metric(action: str, data: Any) -> AlertNotification:
+    """A rule is one problem, however often its threshold is crossed."""
+    incident = data["metric_alert"]
+    rule, firing = incident["alert_rule"], _SENTRY_METRIC_STATES[action]
+    alert = Alert(id=str(rule["id"]), name=_text(rule["name"], 200), firing=firing, since=incident["date_started"])
+    alert.summary = _text(data.get("description_text"), 300)
+    service = next(iter(incident.get("projects") or ()), None)
+    alert.labels = _labels({"service": service, "environment": rule.get("environment"), "severity": firing and action})
+    news = _digest([incident["id"], action])
+    return AlertNotification(title=_title(alert), problem=f"sentry:metric:{alert.id}", news=news, alerts=[alert])
 
 
 def _pagerduty(payload: Any) -> list[AlertNotification]:

@@ -54,6 +54,37 @@ def test_a_sentry_issue_its_events_its_resolve_and_its_regression_are_one_run(pa
     assert "The problem is back" in report_of(run)
 
 
+def test_a_sentry_metric_alert_is_one_run_from_its_warning_to_its_resolve_and_its_return(pager):
+    def send(action, incident="4", at="2026-03-10T09:00:00.000000Z"):
+        rule = {"id": "77", "name": "Slow checkout", "environment": None}
+        said = {"id": incident, "alert_rule": rule, "date_started": at, "projects": ["checkout"]}
+        return pager.send({"action": action, "data": {"metric_alert": said, "description_text": "900 ms"}}, "sentry")[0]
+
+    run = pager.app.run(send("warning")["run_id"])
+    assert [send("critical")["action"] for _ in range(2)] == ["steered", "exists"]
+    send("resolved")
+    assert "Resolved: no alert" in report_of(run)
+    assert send("critical", "5", "2026-03-11T00:00:00.000000Z")["run_id"] == run.id
+    assert "The problem is back" in report_of(run)
+
+
+def test_a_sentry_activity_alert_is_news_of_its_issue():
+    def parsed(kind, status):
+        issue = sentry("triggered")["data"]["issue"] | {"status": status}
+        return parse_notifications({"action": "triggered", "data": {"issue": issue, "activity": {"type": kind}}})
+
+    assert parsed("status_resolved_in_release", "resolved") == parse_notifications(sentry("resolved"))
+    assert parsed("status_regression", "unresolved") == parse_notifications(sentry("unresolved"))
+    (started,), (ended,) = (parsed(f"seer_root_cause_{each}", "unresolved") for each in ("started", "completed"))
+    assert (started.problem, started.firing, started.news) == ("sentry:77", True, ended.news)
+    assert not parsed("seer_pr_created", "resolved")[0].firing
+
+
+def test_a_sentry_alert_of_an_unknown_kind_is_refused_and_not_dropped():
+    with pytest.raises(InvalidInputError, match="lacks 'event'"):
+        parse_notifications({"action": "triggered", "data": {"uptime": {}}})
+
+
 def test_a_pagerduty_incident_is_followed_to_its_resolve(pager):
     run = pager.app.run(pager.send(pagerduty("triggered", "09:00"), "pagerduty")[0]["run_id"])
     assert "Inconclusive" in report_of(run)
