@@ -26,6 +26,8 @@ _STARTER_ONLY = (*_SERVICE, "tests", "pytest.ini")
 _STACK = Path("serverless.yml")
 _STARTER_STEPS = ('onceward run announce "Lunch is at noon" --key lunch',)
 _EXAMPLE_STEPS = ("pip install 'onceward[example]'", "onceward run payables examples/invoices --key first")
+# Otherwise osls gives up after two minutes and invokes again, beside the release that is still migrating.
+_INVOKE_ONCE = {"AWS_CLIENT_TIMEOUT": "930000", "SLS_AWS_REQUEST_MAX_RETRIES": "0"}
 
 Arch = Annotated[Literal["x86_64", "arm64"], typer.Option("--arch", help="Lambda's processor.")]
 Include = Annotated[
@@ -116,7 +118,8 @@ def deploy(
     built = _package(screen, arch, include, without)
     if subprocess.run([osls, "deploy", *where], stdout=sys.stderr).returncode:
         raise OncewardError("`osls deploy` failed, and says why above. Nothing was migrated or synced.")
-    released = _release([osls, "invoke", "--function=release", *where])
+    # Without data of its own, osls reads standard input to its end.
+    released = _release([osls, "invoke", "--function=release", "--data={}", *where])
     screen.json({"package": built, **released})
     screen.say(f"Deployed. The schema is at {released['schema']}, and Inngest accepted {released['synced']}.")
 
@@ -147,15 +150,15 @@ def _package(screen: Screen, arch: Arch, include: list[Path] | None, without: li
 
 
 def _release(command: list[str]) -> dict[str, str]:
-    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, errors="replace")
+    done = subprocess.run(command, env=os.environ | _INVOKE_ONCE, stdout=subprocess.PIPE, text=True, errors="replace")
     try:
         answer = json_module.JSONDecoder().raw_decode(done.stdout, done.stdout.index("{"))[0]
     except ValueError:
         answer = {}
     if done.returncode or not {"schema", "synced"} <= answer.keys():
         cause = redact(str(answer.get("errorMessage") or done.stdout.strip() or "osls says why above."))
+        again = shlex.join([*(f"{name}={value}" for name, value in _INVOKE_ONCE.items()), "osls", *command[1:]])
         raise OncewardError(
-            f"The code is deployed, but its release failed: {cause}\n"
-            f"Mend that, then deploy again, or run `osls {' '.join(command[1:])}`."
+            f"The code is deployed, but its release failed: {cause}\nMend that, then deploy again, or run `{again}`."
         )
     return dict(answer)

@@ -140,7 +140,7 @@ def test_a_deploy_ends_with_the_release_on_the_same_stage(osls):
     osls()
     code, answer = onceward("deploy", "--stage", "test")
     assert (code, answer["synced"]) == (0, "https://worker.example/api/inngest")
-    assert Path("calls").read_text() == "deploy --stage=test\ninvoke --function=release --stage=test\n"
+    assert Path("calls").read_text() == "deploy --stage=test\ninvoke --function=release --data={} --stage=test\n"
 
 
 @pytest.mark.parametrize(

@@ -33,14 +33,17 @@ provider:
           Action: ssm:GetParametersByPath
           Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/${self:service}/${sls:stage}
         - Effect: Allow
-          Action: [s3:GetObject, s3:PutObject]
+          Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
           Resource: !Sub ${Blobs.Arn}/blobs/*
-        - Effect: Allow
-          Action: s3:DeleteObject
-          Resource: !Sub ${Blobs.Arn}/blobs/.uploads/*
         - Effect: Allow
           Action: s3:ListBucket # Without it, S3 reports a missing object as a denial.
           Resource: !GetAtt Blobs.Arn
+        - Effect: Allow
+          Action: bedrock:InvokeModelWithResponseStream # For `bedrock:` models.
+          Resource:
+            - !Sub arn:${AWS::Partition}:bedrock:*::foundation-model/anthropic.* # A profile routes to other regions.
+            - !Sub arn:${AWS::Partition}:bedrock:*:${AWS::AccountId}:inference-profile/*
+            - !Sub arn:${AWS::Partition}:bedrock:*:${AWS::AccountId}:application-inference-profile/*
 
 functions:
   worker:
