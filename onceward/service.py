@@ -16,6 +16,7 @@ from onceward.base.errors import ConfigurationError
 from onceward.base.extras import require_extra
 from onceward.base.redaction import keep_configured
 from onceward.base.threads import on_host_loop
+from onceward.catalog.mcp.config import may_use_oauth
 from onceward.definitions.agent import Agent
 from onceward.definitions.approval import Principal, Roles
 from onceward.definitions.tool import AnyTool
@@ -94,7 +95,9 @@ class Onceward(AdminApplication):
             "authenticate": authenticate,
         }
         """What a test's copy of this app keeps, beside the agents."""
-        if connectors:
+        if connectors or any(
+            may_use_oauth(x) for each in self._services.catalogs.values() for x in each.declared.values()
+        ):
             self._wire_connectors(connectors)
         self._services.subscriptions += subscriptions(self, decision_event)
         self._ledger.outbox_handlers += outbox_handlers_for(callbacks)

@@ -164,7 +164,7 @@ def connectors(app: Application) -> Iterator[Check]:
         return
     store = app.connections._store
     grants = store.grants.listed(None)
-    for name, connector in app.connections._connectors.items():
+    for name, connector in app.connections._in_use().items():
         own = [grant for grant in grants if grant.connector == name and grant.status != "missing"]
         try:
             if registration := getattr(connector, "_app", None):

@@ -3,13 +3,14 @@
 import logging
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from onceward.catalog import store
-from onceward.catalog.mcp.config import MCPServer, listing_key
+from onceward.catalog.mcp.config import MCPServer, listing_key, may_use_oauth
 from onceward.definitions.context import Context
 from onceward.definitions.effects import ToolError
-from onceward.definitions.toolbox import Credentials
+from onceward.definitions.toolbox import Credentials, ReconnectError
 from onceward.ledger.database import Database
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 FRESH_SECONDS = 300
 RETRY_SECONDS = 60
+_UNCONNECTED_SECONDS = 86_400
 
 logger = logging.getLogger("onceward")
 
@@ -27,7 +29,18 @@ class Listings:
         self._database = database
         self._credentials = credentials
         self._connections: dict[MCPServer, ServerConnection] = {}
+        self._authorized: dict[MCPServer, MCPServer] = {}
         self._lock = threading.Lock()
+
+    def as_reached_by(self, server: MCPServer, tenant: str) -> MCPServer:
+        """A server that was given only its URL is one with a connector to a tenant that has connected it."""
+        credentials = self._credentials() if may_use_oauth(server) else None
+        if credentials is None or not credentials.is_connected(server.name, tenant):
+            return server
+        with self._lock:
+            if server not in self._authorized:
+                self._authorized[server] = replace(server, connector=server.name)
+            return self._authorized[server]
 
     def connection(self, server: MCPServer) -> "ServerConnection":
         from onceward.catalog.mcp.client import ServerConnection
@@ -49,7 +62,9 @@ class Listings:
         except ToolError as error:
             if not self.closed:
                 logger.warning("The tools of %r could not be listed: %s", server.name, error)
-                store.save_failure(*place, str(error), RETRY_SECONDS)
+                # Once connected it is listed under another key, so the sweep has little reason to ask again.
+                unconnected = isinstance(error, ReconnectError) and not server.connector
+                store.save_failure(*place, str(error), _UNCONNECTED_SECONDS if unconnected else RETRY_SECONDS)
             raise
         store.save(*place, tools, asked_at=asked_at, due_in=FRESH_SECONDS)
         return tools

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 from onceward.base.errors import LedgerError, OncewardError
 from onceward.base.redaction import explain, redact
@@ -61,17 +61,24 @@ class InventoryCache:
         self.database = database
         self.annotator = annotator
         self.python = python_items(tools, rules)
-        self.servers = {listing_key(each): each for each in servers}
+        self.declared = servers
         self._rules = rules
         self._listings = listings
-        self._annotation_keys = [annotations_key(each) for each in (None, *servers)] if annotator else []
         self._inventory = lru_cache(_INVENTORIES_KEPT)(self._build)
+        self._key = cache(listing_key)
+
+    def servers(self, tenant: str) -> dict[str, MCPServer]:
+        """As this tenant reaches them, by the key of their listing."""
+        reached = (self._listings.as_reached_by(each, tenant) for each in self.declared)
+        return {self._key(each): each for each in reached}
 
     def load(self, tenant: str) -> tuple[Inventory, dict[MCPServer, ListingStatus]]:
-        keys = [*self.servers, *self._annotation_keys]
+        servers = self.servers(tenant)
+        keys = [*servers, *(map(annotations_key, (None, *servers.values())) if self.annotator else ())]
         statuses = store.statuses(self.database, keys, tenant) if keys else []
         versions = tuple(sorted((each.source, each.tenant, each.version) for each in statuses if each.version))
-        return self._inventory(versions), {self.servers[x.source]: x for x in statuses if x.source in self.servers}
+        inventory = self._inventory(versions, tuple(servers.values()))
+        return inventory, {servers[x.source]: x for x in statuses if x.source in servers}
 
     def items_of(self, source: Source, tenant: str) -> list[InventoryItem]:
         if source is None:
@@ -79,12 +86,12 @@ class InventoryCache:
         listing = store.load_listing(self.database, owner_of(source, tenant), listing_key(source))
         return remote_items(source, listing or [], self._rules, self._listings)
 
-    def _build(self, versions: tuple[_Version, ...]) -> Inventory:
-        items = list(self.python)
+    def _build(self, versions: tuple[_Version, ...], servers: tuple[MCPServer, ...]) -> Inventory:
+        items, by_key = list(self.python), {self._key(each): each for each in servers}
         for key, tenant, _ in versions:
-            if key in self.servers:
-                items += self.items_of(self.servers[key], tenant)
-        annotations = [each for each in versions if each[0] not in self.servers]
+            if key in by_key:
+                items += self.items_of(by_key[key], tenant)
+        annotations = [each for each in versions if each[0] not in by_key]
         return Inventory(items, self.annotator, partial(self._load_annotations, annotations))
 
     def _load_annotations(self, versions: list[_Version]) -> Annotations:
@@ -141,7 +148,7 @@ class CatalogRefresher:
 
     def tick(self) -> None:
         """Returns at once. A server with a connector is left to its next use, so that no idle grant is spent on it."""
-        shared = {key: server for key, server in self._inventories.servers.items() if not server.connector}
+        shared = {listing_key(each): each for each in self._inventories.declared if not each.connector}
         stored = {each.source: each for each in store.statuses(self._database, list(shared), EVERY_TENANT)}
         self.start_if_due(
             {server: stored.get(key, ListingStatus(EVERY_TENANT, key)) for key, server in shared.items()}, None

@@ -57,7 +57,7 @@ class OpenCatalog:
             database, catalog.tools, servers, catalog.rules, catalog._annotator, self._listings
         )
         self.refresher = CatalogRefresher(self.inventories, self._listings)
-        self._servers = {each.name: each for each in servers}
+        self.declared = {each.name: each for each in servers}
         self._python = {name: item for item in self.inventories.python for name in item.tool.names}
         self._listed_here: set[MCPServer] = set()
         self._uses = lru_cache(_TENANTS_KEPT)(lambda tenant, version: Uses(store.load_uses(database, tenant)))
@@ -79,7 +79,7 @@ class OpenCatalog:
         return undo
 
     def prepare(self, name: str, ctx: Context) -> None:
-        if (server := self._server_of(name)) is None:
+        if (server := self._server_of(name, ctx.tenant)) is None:
             return
         inventory, statuses = self.inventories.load(ctx.tenant)
         listed = server in statuses and statuses[server].version is not None
@@ -92,6 +92,8 @@ class OpenCatalog:
         if not job.wait(FIRST_WAIT) and not listed:
             raise ToolError(f"The MCP server {server.name!r} has not listed its tools yet.", retry_after=10)
         if job.error and not listed:
+            if isinstance(job.error, ReconnectError) and not server.connector and (credentials := self._credentials()):
+                credentials.ensure(server.name, ctx)  # It has turned out to use OAuth.
             raise ToolError(str(job.error), retry=job.error.retry or isinstance(job.error, ReconnectError))
 
     def read(self, name: str, arguments: dict[str, Any], ctx: Context) -> Any:
@@ -125,7 +127,9 @@ class OpenCatalog:
         inventory, statuses = self.inventories.load(ctx.tenant)
         self.refresher.start_if_due({server: each for server, each in statuses.items() if each.version}, ctx.actor)
         new = [
-            x for x in self._servers.values() if x not in statuses or not statuses[x].version or self._newly_deployed(x)
+            x
+            for x in self.inventories.servers(ctx.tenant).values()
+            if x not in statuses or not statuses[x].version or self._newly_deployed(x)
         ]
         jobs = {server: self._list(server, ctx, reuse=0 if server.connector else 10) for server in new}
         for server, job in jobs.items():
@@ -165,15 +169,16 @@ class OpenCatalog:
         return {"tools": _format_hits(hits, inventory, room - len(encode(rest)))} | rest
 
     def _item(self, name: str, tenant: str) -> InventoryItem | None:
-        if (server := self._server_of(name)) is None:
+        if (server := self._server_of(name, tenant)) is None:
             return self._python.get(name)
         inventory, statuses = self.inventories.load(tenant)
         if server not in statuses or statuses[server].version is None:
             raise ToolError(f"The MCP server {server.name!r} has not listed its tools yet.", retry=True)
         return inventory.items.get(name)
 
-    def _server_of(self, name: str) -> MCPServer | None:
-        return self._servers.get(name.partition(".")[0]) if "." in name else None
+    def _server_of(self, name: str, tenant: str) -> MCPServer | None:
+        server = self.declared.get(name.partition(".")[0]) if "." in name else None
+        return server and self._listings.as_reached_by(server, tenant)
 
     def _newly_deployed(self, server: MCPServer) -> bool:
         """A server in this process is part of the deploy, so an earlier process's listing says nothing of it."""
@@ -203,7 +208,10 @@ class Refreshed:
 
 def refresh(opened: OpenCatalog, ctx: Context) -> list[Refreshed]:
     """Lists and indexes every source at once, and waits for them all."""
-    sources: list[Source] = [*opened.inventories.servers.values(), *([None] if opened.catalog.tools else [])]
+    sources: list[Source] = [
+        *opened.inventories.servers(ctx.tenant).values(),
+        *([None] if opened.catalog.tools else []),
+    ]
     jobs = [opened.refresher.start(source, ctx.tenant, ctx.actor, force=True) for source in sources]
     report = []
     for source, job in zip(sources, jobs, strict=True):
@@ -216,7 +224,9 @@ def refresh(opened: OpenCatalog, ctx: Context) -> list[Refreshed]:
 
 def findings(opened: OpenCatalog, ctx: Context) -> list[LintFinding]:
     """Of what the servers list now, so that a description which was just corrected is seen."""
-    for job in [opened.refresher.start(each, ctx.tenant, ctx.actor) for each in opened.inventories.servers.values()]:
+    for job in [
+        opened.refresher.start(each, ctx.tenant, ctx.actor) for each in opened.inventories.servers(ctx.tenant).values()
+    ]:
         job.listed.wait()
     inventory, missing = opened.inventory(ctx)
     found = [LintFinding(name, why, "Fix it, and run `onceward tools refresh`.") for name, why in missing.items()]

@@ -3,6 +3,7 @@
 from onceward.connectors.connections import Connection, Connections
 from onceward.connectors.connector import ApiKey, ClientCredentials, Connector, OAuth
 from onceward.connectors.presets import GitHub, Google, QuickBooks, Slack, Xero
+from onceward.connectors.registration import DiscoveredOAuth
 
 __all__ = [
     "ApiKey",
@@ -10,6 +11,7 @@ __all__ = [
     "Connection",
     "Connections",
     "Connector",
+    "DiscoveredOAuth",
     "GitHub",
     "Google",
     "OAuth",

@@ -10,9 +10,10 @@ from onceward.connectors.connector import Connector, Credential, IssuerError
 from onceward.connectors.http import TIMEOUT, SharedTransport
 from onceward.connectors.presets import ACCOUNT
 from onceward.connectors.refresh import TokenRefresher
+from onceward.connectors.registration import ImpliedOAuth, Registrations, connected_elsewhere
 from onceward.definitions.context import Context
 from onceward.definitions.effects import ToolError
-from onceward.definitions.toolbox import CHANGES, RETURNED, SetupError
+from onceward.definitions.toolbox import CHANGES, RETURNED, ReconnectError, SetupError
 from onceward.ledger.grants import Grants, Slot
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
@@ -84,8 +85,14 @@ class CredentialBroker:
     """What `ctx.connector` and MCP servers get their credentials from."""
 
     def __init__(
-        self, connectors: Mapping[str, Connector], grants: Grants, refresher: TokenRefresher, network: SharedTransport
+        self,
+        connectors: Mapping[str, Connector],
+        grants: Grants,
+        refresher: TokenRefresher,
+        registrations: Registrations,
+        network: SharedTransport,
     ) -> None:
+        self._registrations = registrations
         self._connectors = connectors
         self._grants = grants
         self._refresher = refresher
@@ -119,6 +126,23 @@ class CredentialBroker:
             target = httpx.URL()
         return self._headers(connector, ctx, "", target, rejected)
 
+    def is_connected(self, server: str, tenant: str) -> bool:
+        implied = isinstance(self._connectors.get(server), ImpliedOAuth)
+        return implied and self._grants.read(Slot(tenant, server, ""))[0].status != "missing"
+
+    def challenge(self, server: str, ctx: Context) -> None:
+        if not isinstance(connector := self._connectors.get(server), ImpliedOAuth):
+            return
+        try:
+            self._registrations.discover(connector)
+        except IssuerError as error:
+            why = f"The MCP server {server!r} refused the credentials (HTTP 401), and OAuth cannot be used: {error}"
+            raise ToolError(why, retry=error.source == "issuer") from None
+        if not ctx.run_id:
+            raise ReconnectError(f"{server} is not connected. Run `onceward connect {server}`.", server)
+        self.ensure(server, ctx)
+        raise ToolError(f"Nothing was done: {server} has only just been connected.", retry=True)
+
     def finish(self, run_id: str) -> None:
         self._refresher.finish(run_id)
 
@@ -140,7 +164,10 @@ class CredentialBroker:
 
     def _fresh(self, connector: Connector, ctx: Context, spent: int | None = None) -> tuple[Credential, int]:
         slot = _slot(connector, ctx)
-        return self._refresher.fresh(connector, slot, run_id=ctx.run_id, by=ctx.call_id or None, spent=spent)
+        fresh = self._refresher.fresh(connector, slot, run_id=ctx.run_id, by=ctx.call_id or None, spent=spent)
+        if not connector._was_issued_for(fresh[0]):
+            raise connected_elsewhere(connector)
+        return fresh
 
     def _find(self, name: str, error: type[ToolError] = ToolError) -> Connector:
         if name not in self._connectors:

@@ -25,6 +25,7 @@ from onceward.connectors.connector import (
     is_header_value,
 )
 from onceward.connectors.http import SharedTransport
+from onceward.connectors.registration import DiscoveredOAuth, ImpliedOAuth, Registrations
 from onceward.connectors.vault import CredentialStore
 from onceward.ledger import grants
 from onceward.ledger.grants import Grant, GrantStatus, LockedGrant, Slot
@@ -54,7 +55,14 @@ class Connection:
 class Connections:
     """`actor` says who acts. For a `per_actor` connector, it is also whose grant is meant."""
 
-    def __init__(self, connectors: Mapping[str, Connector], store: CredentialStore, network: SharedTransport) -> None:
+    def __init__(
+        self,
+        connectors: Mapping[str, Connector],
+        store: CredentialStore,
+        registrations: Registrations,
+        network: SharedTransport,
+    ) -> None:
+        self._registrations = registrations
         self._connectors = connectors
         self._store = store
         self._grants, self._vault = store.grants, store.vault
@@ -65,7 +73,7 @@ class Connections:
         stored = self._grants.listed(check_tenant(tenant))
         return [
             self._describe(grant)
-            for name, connector in self._connectors.items()
+            for name, connector in self._in_use().items()
             for grant in [each for each in stored if each.connector == name and bool(each.actor) == connector.per_actor]
             or [Grant(tenant, name, "")]
         ]
@@ -96,12 +104,14 @@ class Connections:
 
     def begin(self, name: str, redirect_uri: str, *, actor: str, tenant: str = DEFAULT_TENANT) -> str:
         """The URL of the provider's consent page. It is good for ten minutes, once, and for this actor only."""
-        slot, connector = self._slot(name, tenant, actor), self._oauth(name)
+        slot, connector = self._slot(name, tenant, actor), self._find(name)
         state, verifier = secrets.token_urlsafe(32), secrets.token_urlsafe(48)
         keep_secret(verifier)
-        url = connector._consent_url(redirect_uri, state, verifier)
-        self._prepare(slot)
         form = {"code_verifier": verifier, "redirect_uri": redirect_uri}
+        self._prepare(slot)
+        if isinstance(connector, DiscoveredOAuth):
+            form["registration"] = self._registrations.register(connector, redirect_uri)
+        url = self._oauth(name, form.get("registration"))._consent_url(redirect_uri, state, verifier)
         sealed = self._vault.seal(form, (tenant, name, actor, "consent"))
         grants.save_oauth_state(self._grants.database, state, tenant, actor, name, sealed)
         return url
@@ -125,7 +135,8 @@ class Connections:
         keep_secret(code, tenant)
         keep_secret(form["code_verifier"])
         last = self._grants.read(slot)[0].account
-        return self._save(slot, self._oauth(name)._exchange_code(self._network.client(), form, query, last), actor)
+        oauth = self._oauth(name, form.pop("registration", None))
+        return self._save(slot, oauth._exchange_code(self._network.client(), form, query, last), actor)
 
     def disconnect(self, name: str, *, actor: str, tenant: str = DEFAULT_TENANT) -> Connection:
         """Erase the secrets. The provider is not told."""
@@ -133,6 +144,8 @@ class Connections:
             if grant.row.sealed:
                 grant.record("disconnected", actor)
             vars(grant.row).update(vars(Grant(*grant.row.slot, version=grant.row.version + 1)))
+        if isinstance(connector := self._connectors[name], DiscoveredOAuth):
+            self._registrations.erase_unused(connector)
         return self._describe(grant.row)
 
     def trail(
@@ -206,8 +219,13 @@ class Connections:
             raise NotFoundError(f"There is no connector {name!r:.80}. {choices(str(name), self._connectors)}")
         return self._connectors[name]
 
-    def _oauth(self, name: str) -> OAuth:
-        if not isinstance(connector := self._find(name), OAuth):
+    def _in_use(self) -> dict[str, Connector]:
+        """Without the MCP servers that have never asked for OAuth."""
+        known = self._registrations.discovered()
+        return {name: x for name, x in self._connectors.items() if name in known or not isinstance(x, ImpliedOAuth)}
+
+    def _oauth(self, name: str, registration: str | None) -> OAuth:
+        if not isinstance(connector := self._registrations.resolve(self._find(name), registration), OAuth):
             raise InvalidInputError(
                 f"{name} has no consent page.", hint=f"Give it its secret with `onceward connect {name}`."
             )

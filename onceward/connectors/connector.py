@@ -41,6 +41,8 @@ class Credential:
     client_secret: str | None = None
     account: str | None = None
     """The workspace, company or organisation at the provider."""
+    registration: str | None = None
+    """The key of the client that it was issued to, if the issuer was discovered."""
 
 
 @dataclass(frozen=True)
@@ -155,6 +157,9 @@ class Connector:
     def _uses_app_credentials(self) -> bool:
         return False
 
+    def _was_issued_for(self, credential: Credential) -> bool:
+        return credential.registration is None
+
     def _renew(self, http: httpx.Client, old: Credential) -> IssuedCredential:
         raise IssuerError("The key was refused.", "grant")
 
@@ -210,8 +215,8 @@ class ClientCredentials(Connector):
         params: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(name, base_url=base_url, hosts=hosts, per_actor=per_actor)
-        self._app = _ClientSettings(name, token_url, client_id, client_secret, client_auth)
-        scope = {"scope": " ".join(_listed(scopes))} if scopes else {}
+        self._app = ClientSettings(name, token_url, client_id, client_secret, client_auth)
+        scope = {"scope": " ".join(scope_list(scopes))} if scopes else {}
         self._form = {**scope, **(params or {}), "grant_type": "client_credentials"}
 
     def _uses_app_credentials(self) -> bool:
@@ -258,9 +263,9 @@ class OAuth(Connector):
         keep_alive: Duration | None = "7d",
     ) -> None:
         super().__init__(name, base_url=base_url, hosts=hosts, per_actor=per_actor)
-        self._app = _ClientSettings(name, token_url, client_id, client_secret, client_auth)
+        self._app = ClientSettings(name, token_url, client_id, client_secret, client_auth)
         self._authorize_url = check_url(f"The authorize_url of {name!r}", authorize_url)
-        self._scopes = _listed(scopes)
+        self._scopes = scope_list(scopes)
         self._params = dict(params or {})
         self._keep_alive = None if keep_alive is None else positive_seconds(keep_alive, "keep_alive")
 
@@ -314,7 +319,7 @@ class OAuth(Connector):
         return IssuedCredential(replace(old, token=token, refresh_token=refresh_token or old.refresh_token), lifetime)
 
 
-class _ClientSettings:
+class ClientSettings:
     """The app as the issuer knows it. Settings are read on use, because `.env` loads after connectors are declared."""
 
     def __init__(self, name: str, token_url: str, client_id: str | None, secret: str | None, auth: ClientAuth) -> None:
@@ -323,7 +328,7 @@ class _ClientSettings:
         self.token_url = check_url(f"The token_url of {name!r}", token_url)
         self.auth = auth
         self._name, self._id, self._secret = name, client_id, secret
-        self._prefix = f"ONCEWARD_{name.upper().replace('-', '_')}_CLIENT_"
+        self.prefix = f"ONCEWARD_{name.upper().replace('-', '_')}_CLIENT_"
         keep_configured(secret)
 
     @property
@@ -333,15 +338,15 @@ class _ClientSettings:
     def client(self) -> OAuthClient:
         if not (client_id := self._id or self._setting("ID")):
             raise ConfigurationError(
-                f"The connector {self._name!r} has no client id. Set {self._prefix}ID and {self._prefix}SECRET."
+                f"The connector {self._name!r} has no client id. Set {self.prefix}ID and {self.prefix}SECRET."
             )
         secret = self._secret or self._setting("SECRET")
         keep_configured(secret)
         return OAuthClient(client_id, secret, self.auth)
 
     def _setting(self, suffix: str) -> str | None:
-        return os.environ.get(self._prefix + suffix, "").strip() or None
+        return os.environ.get(self.prefix + suffix, "").strip() or None
 
 
-def _listed(scopes: Sequence[str]) -> list[str]:
+def scope_list(scopes: Sequence[str]) -> list[str]:
     return scopes.split() if isinstance(scopes, str) else list(scopes)

@@ -16,6 +16,7 @@ from onceward.base.errors import ConfigurationError, LedgerError, OncewardError
 from onceward.base.threads import spawn
 from onceward.connectors.connector import Connector, Credential, IssuerError
 from onceward.connectors.http import SharedTransport
+from onceward.connectors.registration import Registrations
 from onceward.connectors.vault import CredentialStore
 from onceward.definitions.toolbox import ReconnectError
 from onceward.ledger.grants import KEEP_ALIVE, Grant, Grants, LockedGrant, Slot
@@ -33,7 +34,10 @@ logger = logging.getLogger("onceward")
 
 
 class TokenRefresher:
-    def __init__(self, store: CredentialStore, network: SharedTransport, timeouts: Timeouts) -> None:
+    def __init__(
+        self, store: CredentialStore, registrations: Registrations, network: SharedTransport, timeouts: Timeouts
+    ) -> None:
+        self._registrations = registrations
         self._store = store
         self._grants = store.grants
         self._network = network
@@ -124,7 +128,7 @@ class TokenRefresher:
 
         with self._heartbeat(seen.slot, lease):
             try:
-                issued = connector._renew(self._network.client(), old)
+                issued = self._registrations.resolve(connector, old.registration)._renew(self._network.client(), old)
             except (IssuerError, ConfigurationError) as error:
                 if not self._record_failure(seen, lease, error, by):
                     raise

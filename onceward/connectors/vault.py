@@ -141,7 +141,7 @@ class CredentialStore:
 
         The issuer has already retired the token before it, so this outlasts a database that is briefly away.
         """
-        sealed = self.vault.seal(vars(issued.credential), slot)
+        sealed = self.vault.seal({name: x for name, x in vars(issued.credential).items() if x is not None}, slot)
         deadline = time.monotonic() + _SAVE_TIMEOUT
         for failures in count():
             try:

@@ -79,6 +79,12 @@ class Credentials(Protocol):
         A `ctx` without a run id stands for work outside any run, which nobody is to wake.
         """
 
+    def is_connected(self, server: str, tenant: str) -> bool:
+        """Whether the tenant has a grant, live or dead, for an MCP server that was given only its URL."""
+
+    def challenge(self, server: str, ctx: Context) -> None:
+        """Such a server has answered 401. Raises ReconnectError if it uses OAuth. Returns if it has no connector."""
+
     def finish(self, run_id: str) -> None:
         """Wait until each refresh that this process has begun for the run is saved, or has failed."""
 

@@ -96,7 +96,7 @@ class _StoredCatalog(OpenCatalog):
         super().__init__(catalog, database, lambda: None)
         self.close()  # A closed catalog refuses to connect to a server.
         self._recording = recording
-        for key, server in self.inventories.servers.items():
+        for key, server in self.inventories.servers(recording.tenant).items():
             if (listing := recording.listings.get(server.name)) is not None:
                 store.save(database, owner_of(server, recording.tenant), key, listing, asked_at=0, due_in=0)
 

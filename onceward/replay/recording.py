@@ -103,7 +103,7 @@ class Recording:
         listings = {
             server.name: store.load_listing(ledger.database, owner_of(server, row.tenant), key)
             for catalog in dict.fromkeys(catalogs)
-            for key, server in catalog.inventories.servers.items()
+            for key, server in catalog.inventories.servers(row.tenant).items()
         }
 
         def read_blob(digest: str) -> bytes | None:

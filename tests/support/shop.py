@@ -82,12 +82,17 @@ class HttpShop(Shop):
         self.accepts = lambda authorization: True
         self.calls = []
         """The authorization and session of each call that arrived."""
+        self.documents = {}
+        """By path, JSON to serve in place of the SDK's answer."""
         self._port = free_port()
         self.url = f"http://{HOST}:{self._port}/mcp"
         self._running = None
 
+    def application(self):
+        return self.server().streamable_http_app()
+
     def start(self):
-        self._app = self.server().streamable_http_app()
+        self._app = self.application()
         config = uvicorn.Config(self._front, interface="asgi3", log_config=None, ws="none", timeout_graceful_shutdown=1)
         server, listener = uvicorn.Server(config), socket.create_server((HOST, self._port))
         thread = threading.Thread(target=self._serve, args=(server, listener), daemon=True)
@@ -114,6 +119,9 @@ class HttpShop(Shop):
             connection.transport.abort()
 
     async def _front(self, scope, receive, send):
+        if document := self.documents.get(scope.get("path")):
+            await send({"type": "http.response.start", "status": 200})
+            return await send({"type": "http.response.body", "body": json.dumps(document).encode()})
         if scope.get("method") != "POST":
             return await self._app(scope, receive, send)
         headers = {name.decode(): value.decode() for name, value in scope["headers"]}

@@ -17,7 +17,7 @@ from onceward.base.errors import ConfigurationError, InvalidInputError
 from onceward.base.redaction import scrub
 from onceward.base.serialization import as_json, clip, plain
 from onceward.catalog.mcp import transport
-from onceward.catalog.mcp.config import MCPServer, expand
+from onceward.catalog.mcp.config import MCPServer, expand, may_use_oauth
 from onceward.catalog.mcp.transport import (
     ForgottenSessionError,
     HTTPOutcome,
@@ -269,6 +269,8 @@ class ServerConnection:
                     raise
                 reopened = True
             except UnauthorizedError:
+                if may_use_oauth(self._server) and (credentials := self._credentials()):
+                    credentials.challenge(self._server.name, ctx)
                 if refreshed or not self._server.connector:
                     raise
                 headers, refreshed = self._authorization(ctx, headers), True

@@ -54,7 +54,7 @@ class MCPServer:
     trusted: Trust = False
     """Believe its read-only hints, and let its writes run without the default approval. "reads" does only the first."""
     connector: str | None = None
-    """The connector that authorizes requests to `url`."""
+    """The connector that authorizes requests to `url`. A server that uses OAuth needs none."""
     include: Sequence[str] | None = None
     """Of its tools, only these exist for the catalog."""
     exclude: Sequence[str] = ()
@@ -106,6 +106,13 @@ def settled(server: MCPServer) -> MCPServer:
     if expand(server.url).strip():
         return replace(server, server=None)
     return replace(server, url=None, headers={}, connector=None)
+
+
+def may_use_oauth(server: MCPServer) -> bool:
+    """Whether it has a URL and no credentials. The app then has a connector of its name, in case it asks for some."""
+    return (
+        bool(server.url) and not server.connector and not any(x.lower() in _CREDENTIAL_HEADERS for x in server.headers)
+    )
 
 
 def offers(server: MCPServer, tool: str) -> bool:
