@@ -3,6 +3,7 @@
 import io
 import json
 import sys
+import tomllib
 import zipfile
 from importlib import metadata
 from pathlib import Path
@@ -134,6 +135,11 @@ def test_lambda_gets_its_own_extras_and_those_that_are_installed_here(monkeypatc
 def test_an_extra_can_be_left_out_however_it_was_asked_for(declared):
     write("requirements.txt", declared)
     assert {"slack-sdk", "mcp", "openai", "pytest"} & wanted(["slack", "mcp"]) == {"openai"}
+
+
+def test_the_last_psycopg_with_an_arm64_wheel_for_lambdas_python_3_11_is_allowed():
+    (line,) = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]["postgres"]
+    assert "3.2.13" in Requirement(line).specifier
 
 
 def test_a_deploy_ends_with_the_release_on_the_same_stage(osls):
