@@ -15,6 +15,7 @@ from onceward.app.views import (
     NeedKind,
     RunSummary,
     RunView,
+    SentWrite,
     TimelineEntry,
     Write,
     moment,
@@ -229,6 +230,9 @@ class RunSnapshot:
             for run_id, intent, state in intents
         ]
 
+    def sent(self) -> list[SentWrite]:
+        return latest_writes(self._ledger, self.row, self._projected_state)
+
     def needs(self) -> list[Need]:
         """Its own and its descendants'. Children that share a budget have one need between them."""
         in_doubt = [RunSnapshot(self._ledger, row.id) for row in self.descendants(queries.with_doubts)]
@@ -370,7 +374,7 @@ class RunSnapshot:
             open_calls=self.open_calls(),
             needs=self.needs(),
             unresolved=[each.id for each in self.unresolved()],
-            sent=latest_writes(self._ledger, self.row, self._projected_state),
+            sent=self.sent(),
             children=self.children_by_status(),
             deadline=optional_moment(self.state.deadline_at),
             contradictions=self.contradictions(),

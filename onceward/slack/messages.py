@@ -6,7 +6,7 @@ from typing import Any
 
 from onceward.app.edits import AmbiguousError, EditForm, FormField
 from onceward.app.run import Receipt
-from onceward.app.views import ApprovalOutcome, ApprovalView, CallView, Edit, Need, RunSummary, TimelineEntry
+from onceward.app.views import ApprovalOutcome, ApprovalView, CallView, Edit, Need, RunSummary, SentWrite, TimelineEntry
 from onceward.base.errors import InvalidInputError
 from onceward.base.names import DEFAULT_TENANT
 from onceward.base.serialization import as_json, as_text, parse
@@ -194,6 +194,12 @@ def receipt_text(receipt: Receipt) -> str:
     if len(receipt.dispatched) > _WRITES_LISTED:
         lines.append("and earlier ones.")
     return "\n".join(lines)
+
+
+def sent_text(newest_first: Sequence[SentWrite]) -> str:
+    lines = [f"• {write.title}: {write.outcome.lower()}" for write in newest_first[:_WRITES_LISTED]]
+    more = ["and earlier ones."] if newest_first[_WRITES_LISTED:] else []
+    return "\n".join(["What was sent, newest first:", *lines, *more])
 
 
 def _run_message(

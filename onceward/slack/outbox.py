@@ -125,6 +125,8 @@ def _ending(workspace: Workspace, item: Notification) -> None:
     output: Any = f"The run ended as {status.replace('_', ' ')}. {run.reason or ''}".strip()
     if status == "completed":
         output = next(iter(snapshot.values(item.body["reply"]).values()), None)
+    elif sent := snapshot.sent():
+        output += f"\n{messages.sent_text(sent)}"
     answer = messages.answer(run, output, workspace.public_url)
     _post_in_thread(workspace, run, f"fact {item.body['seq']}", answer, f"{run.agent} has ended")
 

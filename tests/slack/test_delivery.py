@@ -1,6 +1,9 @@
 import pytest
 
+from onceward import Agent, ask_person
 from onceward.ledger import kv
+from onceward.models import call
+from tests.support.bank import Script
 from tests.support.loopback import eventually
 from tests.support.slack import buttons
 
@@ -65,6 +68,16 @@ def test_without_the_history_a_message_in_doubt_is_repeated_rather_than_lost(off
     office.put_back()
     office.site.advance(10)
     assert office.slack.shows("Approve pay?")
+
+
+def test_the_thread_of_a_cancelled_run_is_told_what_was_sent(office):
+    pay = office.bank.tool()
+    model = Script(call(pay, invoice="A-1"), call(ask_person, question="More?"))
+    office.deploy(Agent("payer", model=model, tools=[pay, ask_person]), agent="payer")
+    office.say("app_mention", "UANA", "<@UBOT> Pay", "1.1")
+    assert office.slack.shows("More?")
+    office.app.runs()[0].cancel()
+    assert office.slack.shows("Pay: A-1: done")
 
 
 @pytest.mark.parametrize("invited", [True, False])

@@ -9,6 +9,7 @@ from onceward.app.timeline import in_order_of_time
 from onceward.app.views import TimelineEntry
 from onceward.base.units import count
 from onceward.definitions.messages import Usage
+from onceward.definitions.pending import wait_for_signal, wait_for_time
 from onceward.state.describe import exit_code
 from onceward.state.facts import Content
 from onceward.state.undo import UNDO
@@ -31,6 +32,7 @@ _ENDINGS = {
     "cancelled": "Ended as cancelled",
     "timed_out": "Ended past its deadline",
 }
+_WAITS = {wait_for_signal.name: "Signal received", wait_for_time.name: "The wait is over"}
 _ERRORS = ("run.stuck", "model.failed", "call.contradicted")
 _DELAYS = (
     *("budget.reached", "approval.expired", "call.attempt_failed"),
@@ -75,7 +77,12 @@ def _row(entry: TimelineEntry) -> TimelineRow | None:
             title = f"Cancelled{by}" if data["status"] == "cancelled" else "Timed out"
             return TimelineRow(title, "person" if entry.actor else "warn", note=data["reason"] or "")
         case "undo.requested":
-            return TimelineRow(f"Undo asked for{by}", "person", entry.reason or "", data["write"] or "all its writes")
+            return TimelineRow(
+                f"{entry.actor} asked for an undo" if entry.actor else "An undo begins",
+                "person",
+                entry.reason or "",
+                data["write"] or "all its writes",
+            )
         case "call.requested" if data["calls"] and (undoes := data["calls"][0]["undoes"]):
             details = {"Write": undoes["write"], "Tool": undoes["tool"], "Arguments": undoes["summary"]}
             return TimelineRow(f"Undoing {undoes['tool']}", note=f"with {data['calls'][0]['tool']}", details=details)
@@ -89,6 +96,8 @@ def _row(entry: TimelineEntry) -> TimelineRow | None:
             return _said(f"Signal {data['name']}" + (f" from {entry.actor}" if entry.actor else ""), data["value"])
         case "model.replied":
             return _reply(data)
+        case "workflow.advanced" if not (data["note"] or data["output"]) and _only_waits(data["calls"]):
+            return None  # Each wait has a row of its own.
         case "workflow.advanced" if data["calls"] or data["output"]:
             return _step("Workflow", "ended", data["note"] or "", data)
         case "window.opened" if data["opening"] is not None:
@@ -106,17 +115,7 @@ def _row(entry: TimelineEntry) -> TimelineRow | None:
             title, tone = ("Not sent unchecked", "warn") if entry.decision == "doubted" else ("Sent", "plain")
             return TimelineRow(title, tone, note=about, details=details)
         case "call.settled":
-            title, tone = ("Already done", "good") if data["repeated"] else _RESULTS[data["status"]]
-            if code := exit_code(Content(**data["result"]) if data["result"] else None):
-                title, tone = f"Exited with {code}", "bad"
-            result = {"Result": _content(data["result"])} if data["result"] else {}
-            details = result | _given(Error=data["error"], Note=data["note"], Arguments=entry.args)
-            return TimelineRow(
-                title,
-                tone,
-                note=gist(data["error"]) or (data["note"] if entry.tool == UNDO else about) or "",
-                details=details,
-            )
+            return _outcome(entry)
         case "child.started":
             return TimelineRow("Child run started", note=about, run=data["run"])
         case "run.ended":
@@ -127,6 +126,28 @@ def _row(entry: TimelineEntry) -> TimelineRow | None:
     title, _, rest = entry.long_text.partition(": ")
     tone = "bad" if entry.kind in _ERRORS else "warn" if entry.kind in _DELAYS else "plain"
     return TimelineRow(title, "person" if entry.actor else tone, note=rest)
+
+
+def _only_waits(calls: list[dict[str, Any]]) -> bool:
+    return all(each["tool"] in _WAITS for each in calls)
+
+
+def _outcome(entry: TimelineEntry) -> TimelineRow:
+    data = entry.data
+    title, tone = ("Already done", "good") if data["repeated"] else _RESULTS[data["status"]]
+    note = gist((data["error"] or "").removeprefix("Not run: ").removeprefix("Not run. "))
+    if data["status"] == "done" and entry.tool == UNDO:
+        title, note = "Undo finished", data["note"] or ""
+    elif entry.tool in _WAITS and data["status"] in ("done", "expired"):
+        title = _WAITS[entry.tool] if data["status"] == "done" else "No signal came"
+        note = entry.args.get("name", "") if isinstance(entry.args, dict) else ""
+    elif code := exit_code(Content(**data["result"]) if data["result"] else None):
+        title, tone = f"Exited with {code}", "bad"
+    if entry.tool not in _WAITS:
+        note = note or entry.title or gist(entry.args)
+    result = {"Result": _content(data["result"])} if data["result"] else {}
+    details = result | _given(Error=data["error"], Note=data["note"], Arguments=entry.args)
+    return TimelineRow(title, tone, note=str(note), details=details)
 
 
 def _reply(data: dict[str, Any]) -> TimelineRow:
