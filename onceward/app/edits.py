@@ -202,7 +202,7 @@ class EditForm:
         value = part.value
         try:
             if self._is_touched(part):
-                value = part.read(self.typed(part), self.units, self._sent.get(f"{part.name}-means"))
+                value = part.read(self.typed(part), self.units, self.meant(part))
             if part.required and value in (None, "", []):
                 raise InvalidInputError(REQUIRED)
         except InvalidInputError as error:
@@ -212,6 +212,11 @@ class EditForm:
 
     def typed(self, part: FormField) -> str:
         return self._sent.get(part.name, part.shown).replace("\r\n", "\n")
+
+    def meant(self, part: FormField) -> str | None:
+        """The reading that was chosen. It is sent with the text that it was chosen for, and holds for no other."""
+        reading, _, asked_about = self._sent.get(f"{part.name}-means", "").partition(" for ")
+        return reading if reading and asked_about == self.typed(part) else None
 
     def _is_touched(self, part: FormField) -> bool:
         if part.kind in ("object", "array"):

@@ -10,6 +10,7 @@ from onceward.ledger import claims
 from onceward.ledger.rows import approval_id, split_call_id
 from onceward.ledger.store import Ledger
 from onceward.state import facts as f
+from onceward.state.describe import exit_code
 from onceward.state.run import Call
 
 _LOOK_AHEAD = 100
@@ -22,6 +23,7 @@ _TEXTS: dict[OutcomeStatus, str] = {
     "asked_again": "It has not been carried out, and is asked again.",
     "unknown": "It was sent, and nobody knows yet whether it took effect.",
     "done": "It was carried out.",
+    "exited": "Its command ended with an error, and may have done part of its work.",
     "undone": "It was carried out, and has been undone since.",
     "failed": "It failed.",
     "denied": "It was denied, and is not carried out.",
@@ -98,6 +100,8 @@ class _Reader:
                 case f.CallSettled(status="done") | f.DoubtCleared(happened=True):
                     with self._ledger.database.read() as connection:
                         undone = claims.is_undone(connection, row.id, self._call)
+                    if not undone and (code := exit_code(fact.result)):
+                        return _Found("exited", f"It exited with {code}.", result=fact.result)
                     return _Found("undone" if undone else "done", result=fact.result, later_failure=_failure(facts))
                 case f.DoubtCleared():
                     return _Found("failed", "It did not happen.")
@@ -132,6 +136,7 @@ def _failure(later: Iterator[f.Fact]) -> str | None:
             case f.ModelReplied() | f.CallRequested():
                 writes |= {each.call: each.shown_title for each in fact.calls if each.kind == "write"}
             case f.CallSettled() if fact.call in writes:
-                failed = f"A later step failed ({writes[fact.call]}): {fact.error}"
-                failure = failed if fact.status == "failed" else None
+                code = exit_code(fact.result)
+                cause = fact.error if fact.status == "failed" else code and f"It exited with {code}."
+                failure = f"A later step failed ({writes[fact.call]}): {cause}" if cause else None
     return failure

@@ -30,7 +30,18 @@ _LAST_MOMENT = 2.5e11
 CallStatus = Literal[ResultStatus, "waiting"]
 SentStatus = Literal["sending", "pending", "retrying", "unknown", "done", "failed", "undone"]
 OutcomeStatus = Literal[
-    "open", "working", "held", "asked_again", "unknown", "done", "undone", "failed", "denied", "expired", "not_run"
+    "open",
+    "working",
+    "held",
+    "asked_again",
+    "unknown",
+    "done",
+    "exited",
+    "undone",
+    "failed",
+    "denied",
+    "expired",
+    "not_run",
 ]
 NeedKind = Literal["unknown", "question", "pending", "held", "budget", "stuck", "reconnect"]
 

@@ -99,7 +99,7 @@ def outcome(
     for each in outcomes:
         show_outcome(screen, each)
     statuses = {"failed" if each.later_failure else each.status for each in outcomes}
-    if statuses & {"failed", "denied", "expired", "not_run", "undone"}:
+    if statuses & {"failed", "exited", "denied", "expired", "not_run", "undone"}:
         return ExitCode.FAILED
     return ExitCode.OK if statuses == {"done"} else ExitCode.WAITING
 

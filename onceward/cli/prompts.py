@@ -41,7 +41,7 @@ def show_edit(screen: Screen, request: ApprovalRequest, edit: Edit) -> None:
 
 
 def show_outcome(screen: Screen, outcome: ApprovalOutcome) -> None:
-    is_bad = outcome.status == "failed" or outcome.later_failure
+    is_bad = outcome.status in ("failed", "exited") or outcome.later_failure
     said = " ".join(filter(None, [outcome.text, outcome.cause, outcome.later_failure]))
     screen.say(f"{outcome.id}  {outcome.title}: {said}", "red" if is_bad else "")
     if outcome.value is not None:

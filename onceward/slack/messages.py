@@ -29,6 +29,7 @@ WORKER_GONE = "onceward.worker_gone"
 
 _HEADINGS = {
     "done": "Done",
+    "exited": "Exited with an error",
     "undone": "Undone",
     "failed": "Failed",
     "unknown": "Outcome unknown",
@@ -64,9 +65,9 @@ def approval_card(request: ApprovalView, outcome: ApprovalOutcome, public_url: s
             b.paragraph(f"It cannot be approved without an edit. {describe_problems(request.problems)}", 1000)
         )
     if request.status == "approved" and outcome.status != "working":
+        # Not its result: a gated read's may be just what the channel is not meant to see.
         said = [outcome.text, outcome.cause, outcome.later_failure]
-        result = None if outcome.value is None else f"Its result: {fit(as_text(outcome.value), 300)}"
-        blocks.append(b.paragraph(" ".join(filter(None, [*said, result])), 1500))
+        blocks.append(b.paragraph(" ".join(filter(None, said)), 1500))
     facts: list[str | b.Block] = [f"{request.agent} · {request.tool} · {request.id}"]
     if is_open:
         buttons = [] if request.problems else [b.button("Approve", APPROVE, request.id, "primary")]

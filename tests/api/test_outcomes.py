@@ -25,6 +25,11 @@ def fire() -> None:
     raise RuntimeError("No answer")
 
 
+@tool(approval=Approval("finance"))
+def restart() -> dict:
+    return {"exit_code": 1}
+
+
 @tool(effect=Read(), approval=Approval("finance"))
 def confirm() -> None: ...
 
@@ -42,7 +47,7 @@ async def close(flow: Flow) -> None:
 
 @pytest.fixture
 def app(harness):
-    return harness.deploy(Onceward([close], tools=[pay, fire], roles={"finance": ["ana"]}))
+    return harness.deploy(Onceward([close], tools=[pay, fire, restart], roles={"finance": ["ana"]}))
 
 
 def ask(app, name="pay", **args):
@@ -87,6 +92,12 @@ def test_an_outcome_is_unknown_until_a_person_settles_it(app):
     assert (run.wait().status, request.outcome().status) == ("waiting", "unknown")
     run.resolve(request.call_id, "done", actor="ana")
     assert (run.wait().status, request.outcome().status) == ("completed", "done")
+
+
+def test_a_command_that_exits_with_an_error_is_not_shown_as_done(app):
+    run, request = ask(app, "restart")
+    request.approve(actor="ana")
+    assert (run.wait().status, request.outcome().status) == ("completed", "exited")
 
 
 def test_an_approved_call_that_a_cancel_overtakes_is_not_shown_as_done(app):

@@ -97,9 +97,9 @@ def test_an_error_stays_with_its_row_when_an_earlier_one_is_removed():
 
 
 def test_an_answer_about_other_text_does_not_settle_an_ambiguous_number():
-    assert filled([], {"count": "1.080"}, means=("count", "1080")).read()["count"] == 1080
-    (form := filled([], {"count": "2.080"}, means=("count", "1080"))).read()
-    assert errors(form) == {"Count": "Is this what 2.080 means?"}
+    assert filled([], {"count": "1.080"}, means=("count", "1080 for 1.080")).read()["count"] == 1080
+    (form := filled([], {"count": "2.080", "due": "3/2/2026"}, means=("due", "2026-03-02 for 2/3/2026"))).read()
+    assert errors(form) == {"Count": "Is this what 2.080 means?", "Due": "Which do you mean by 3/2/2026?"}
 
 
 def test_an_object_that_is_not_there_yet_has_fields():

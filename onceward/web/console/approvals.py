@@ -45,7 +45,7 @@ def approval(session: ConsoleSession, approval_id: str, form: EditForm | None = 
         outcome=outcome,
         run=run.summary() if sees_run else None,
         output=content.preview or content.value if sees_run and (content := run.output_content()) else None,
-        documents=documents_of(session, request),
+        documents=[] if "live" in flask.request.args else documents_of(session, request),
         answers=[(each, list(differences(request.args, each.args)) if each.args else []) for each in request.answers],
         may_deny=may and not request.obstacle(actor, "deny"),
         cannot_approve=request.obstacle(actor, "approve"),

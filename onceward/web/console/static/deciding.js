@@ -41,10 +41,5 @@ async function followOutcome() {
   }
 }
 
-// An answer to "which do you mean?" is about the text as it was.
-document.addEventListener("input", ({ target }) => {
-  if (!target.matches("[data-was]")) return;
-  target.parentElement.querySelector("[type=hidden], [role=radiogroup]")?.remove();
-});
 if (byId("selection")) keepTicks(byId("selection"));
 if (byId("outcome") && byId("out-of-date")) followOutcome();
