@@ -164,7 +164,8 @@ def _read(
 ) -> Page[Row[Any]]:
     position = _position(listing, part, split)
     total, counts = listing.counts() if part.counted else (0, {})
-    rows = listing.page(position, part.limit and part.limit + 1) if total or position or not part.counted else []
+    is_empty = part.counted and not total and position is None
+    rows = [] if is_empty else listing.page(position, part.limit and part.limit + 1, total if part.counted else None)
     more, rows = part.limit is not None and len(rows) > part.limit, rows[: part.limit]
     backwards = bool(position and position.backwards)
     if backwards:

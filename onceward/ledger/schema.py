@@ -200,6 +200,8 @@ run_index = Table(
     Column("words", String, nullable=False),
     Column("progress", LargeBinary),
     Index("onceward_run_index_by_run", "run_id", unique=True),
+    Index("onceward_run_index_by_cost", "tenant", "dollars", "run_id"),
+    Index("onceward_run_index_by_update", "tenant", "updated_at", "run_id"),
     sqlite_with_rowid=False,
 )
 

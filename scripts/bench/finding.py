@@ -136,6 +136,8 @@ def _addresses(one: dict[str, Any], day: str) -> dict[str, str]:
         "Runs that need a look": "/runs?trouble=true",
         "Runs of one parent": f"/runs?parent={one['root']}",
         "Runs by cost": "/runs?sort=cost",
+        "Runs by last activity": "/runs?sort=updated",
+        "Search runs: one invoice, by cost": f"/runs?search={one['number']}&sort=cost",
         "Search runs: one invoice": f"/runs?search={one['number']}",
         "Search runs: an id": f"/runs?search={one['id']}",
         "Search runs: a person and a date": f"/runs?search=person-07+{day}",

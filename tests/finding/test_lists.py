@@ -20,6 +20,7 @@ def test_a_run_is_found_by_its_id_key_title_person_date_and_calls(office, app):
     office.advance(3 * DAY)
     wanted = run(app, bill("RE-77"), title="Müller & Söhne 100%", key="Batch_7\ud800\0", actor="Zoë")
     by_date = (str(day_of(app)), f"{day_of(app):%d %b %Y}", f"{day_of(app):%d.%m.%Y}", "today")
+    by_date += (f"zoe {day_of(app):%b %d, %Y}", f"{day_of(app):%d %B %Y}")
     by_id = (wanted.id, wanted.id[4:12], wanted.writes()[0].id)
     for search in (*by_id, *by_date, "batch_7\ud800", "MULLER söhne", '"& sohne"', "zoe", "re-77", "%", "h_7"):
         assert app.runs(search=search) == [wanted], search

@@ -24,6 +24,7 @@ Condition = ColumnElement[bool]
 
 _NEVER = 1e12
 _DEFAULT_DAYS = 30
+_FEW = 2000
 _ON_THE_RUN_ROW = {"agent", "status", "waiting_for", "needs_person", "parent", "children", "since", "until"}
 
 
@@ -70,9 +71,11 @@ class Listing:
     chosen: Sequence[Condition] = ()
     """The part of the filter that chooses among those groups."""
 
-    def page(self, position: Position | None, limit: int | None) -> list[Row[Any]]:
-        """Nearest to the position first. Each row ends with its key."""
-        order = (self.key, *self.ids)
+    def page(self, position: Position | None, limit: int | None, total: int | None) -> list[Row[Any]]:
+        """Nearest to the position first. Each row ends with its key. `total` is how many fit, if that is known."""
+        # A few are found sooner by reading the table through than by following an index. The sum hides the index.
+        is_few = total is not None and total < _FEW and self.key.name in ("dollars", "updated_at")
+        order = (self.key + 0 if is_few else self.key, *self.ids)
         descending = self.descending != bool(position and position.backwards)
         query = select(*self.columns, self.key.label("sort_key")).where(*self.where, *self.chosen)
         if position:

@@ -17,11 +17,15 @@ CONTENT_LENGTH = 400
 """How much of an input, or of arguments and their preview, is searched."""
 
 _MOST_VALUES = 100
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = f"(?:{'|'.join(_MONTHS)})[a-z]{{0,6}}"
 _DATES = {
-    r"\d{4}-\d\d-\d\d": "%Y-%m-%d",
-    r"\d\d?\.\d\d?\.\d{4}": "%d.%m.%Y",
-    r"\d\d? (?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec) \d{4}": "%d %b %Y",
+    r"(\d{4})-(\d\d)-(\d\d)": (1, 2, 3),
+    r"(\d\d?)\.(\d\d?)\.(\d{4})": (3, 2, 1),
+    rf"(\d\d?) ({_MONTH}),? (\d{{4}})": (3, 2, 1),
+    rf"({_MONTH}) (\d\d?),? (\d{{4}})": (3, 1, 2),
 }
+"""Each form that a page shows, with the groups of its year, month and day."""
 _TERM = re.compile("|".join([r'"[^"]+"', *(rf"{each}(?!\S)" for each in _DATES), r"\S+"]))
 _ID = re.compile(r"(?:(run)_([a-z2-7]{16})|(call|apr)_([a-z2-7]{16})_([0-9]{1,9}))")
 
@@ -51,7 +55,7 @@ def words_of(*names: str | None, content: Any = None) -> str:
 
 def terms_of(search: str, now: float) -> list[Term]:
     """Split at spaces, except within double quotes or a date."""
-    found = list(dict.fromkeys(_TERM.findall(normalize(search))))
+    found = list(dict.fromkeys(each[0] for each in _TERM.finditer(normalize(search))))
     if len(found) > MAX_TERMS:
         raise InvalidInputError(f"A search takes at most {MAX_TERMS} words. Put a phrase in double quotes.")
     return [_term(each, now) for each in found]
@@ -64,10 +68,11 @@ def _term(text: str, now: float) -> Term:
         return Term(text, run_id=f"run_{known[2] or known[4]}")
     if text in ("today", "yesterday"):
         return Term(text, day=(now // DAY - (text == "yesterday")) * DAY)
-    for pattern, form in _DATES.items():
-        if re.fullmatch(pattern, text):
+    for pattern, groups in _DATES.items():
+        if found := re.fullmatch(pattern, text):
+            year, month, day = (int(x) if x.isdecimal() else _MONTHS.index(x[:3]) + 1 for x in found.group(*groups))
             with suppress(ValueError):  # It may be an invoice's number.
-                return Term(text, day=datetime.strptime(text, form).replace(tzinfo=UTC).timestamp())
+                return Term(text, day=datetime(year, month, day, tzinfo=UTC).timestamp())
     return Term(text)
 
 

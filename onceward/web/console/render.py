@@ -92,7 +92,7 @@ def figure(amount: str) -> str:
 def dollars(amount: float | None) -> str:
     if amount is None:
         return "Unknown"
-    return f"${amount:,.4f}" if 0 < amount < 1 else f"${amount:,.2f}"
+    return f"${amount:,.4f}" if 0 < amount < 1 and round(amount, 4) != round(amount, 2) else f"${amount:,.2f}"
 
 
 def span(seconds: float) -> str:

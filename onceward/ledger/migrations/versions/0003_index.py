@@ -49,6 +49,8 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_index("onceward_run_index_by_run", "onceward_run_index", ["run_id"], unique=True)
+    op.create_index("onceward_run_index_by_cost", "onceward_run_index", ["tenant", "dollars", "run_id"])
+    op.create_index("onceward_run_index_by_update", "onceward_run_index", ["tenant", "updated_at", "run_id"])
     op.create_table(
         "onceward_effects",
         sa.Column("tenant", sa.String, primary_key=True),
