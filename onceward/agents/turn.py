@@ -60,7 +60,7 @@ async def ask_model(hop: AgentHop, agent: Agent) -> list[f.Fact]:
             return [*fallen, f.ModelFailed(error="Its reply filled the context window.", overflow=True, usage=usage)]
         if hop.state.corrections >= MAX_CORRECTIONS:
             raise stuck("The model's replies keep being cut off: raise its max_output_tokens", usage)
-        return [*fallen, f.ModelFailed(error="Its reply was cut off.", notice=_CUT_OFF, usage=usage)]
+        return [*fallen, *opening, f.ModelFailed(error="Its reply was cut off.", notice=_CUT_OFF, usage=usage)]
     objection = None
     if not reply.calls and reply.output is None and not reply.text.strip():
         objection = "The reply was empty."

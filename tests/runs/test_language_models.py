@@ -4,6 +4,7 @@ import pytest
 from pydantic import BaseModel
 
 from onceward import Agent, Approval, Read, tool
+from onceward.catalog import Catalog
 from onceward.models import FunctionModel, Reply, Usage, call
 from onceward.state.conversation import SUMMARY_INSTRUCTIONS
 from tests.support.bank import Gate
@@ -57,6 +58,13 @@ def test_a_truncated_call_is_never_run(laptop, bank, kind):
         run = laptop.start(Agent("cut", model=provider.model(), tools=[bank.tool()])).wait(30)
     assert (run.output, bank.keys, run.usage.turns) == ("Done", [], 2)
     assert "was cut off" in provider.requests[1].text
+
+
+def test_the_notice_of_a_cut_first_reply_comes_after_all_that_the_model_had_read(laptop):
+    with StandIn("openai", in_order(Say("Well", truncated=True))) as provider:
+        laptop.start(Agent("cut", model=provider.model(), catalog=Catalog([fetch])), "Fetch a page").wait(30)
+    told = provider.requests[1].text
+    assert told.index("Fetch a page") < told.index("[Tools]") < told.index("was cut off")
 
 
 def test_replies_that_stay_truncated_or_are_refused_say_so(laptop):
