@@ -5,6 +5,7 @@ Records are stored as JSON, and the other columns hold normalized values to find
 """
 
 import hashlib
+import json
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,14 +14,15 @@ from pathlib import Path
 from sqlalchemy import (
     URL,
     Column,
-    ColumnElement,
     Connection,
+    Executable,
     Index,
     Integer,
     MetaData,
     String,
     Table,
     UniqueConstraint,
+    bindparam,
     exc,
     func,
     inspect,
@@ -86,6 +88,14 @@ drafts = Table(
 
 moved_files = Table("erp_moved_files", metadata, Column("digest", String, primary_key=True))
 
+# Built once, since building a query costs more than running it.
+_ALL = select(bills.c.record).where(bills.c.tenant == bindparam("tenant")).order_by(bills.c.serial)
+_BY_DOCUMENT, _BY_KEY, _BY_NUMBER, _BY_ORDER = (
+    _ALL.where(bills.c[name] == bindparam("value"), *([] if name == "key" else [bills.c.document.is_not(None)]))
+    for name in ("document", "key", "number", "order_number")
+)
+_MOST_DATED = 20
+
 
 def bill_id(serial: int) -> str:
     return f"B-{serial:05}"
@@ -101,8 +111,12 @@ def open_erp(url: URL, folder: Path, tenant: str = DEFAULT_TENANT, *, writes: bo
     directory = read_directory(folder, tenant)
     with ExitStack() as stack:
         with database_errors(url):
-            create_tables(url)
-            connection = stack.enter_context(transaction(url, lock=tenant_lock(tenant) if writes else None))
+            lock = tenant_lock(tenant) if writes else None
+            connection = stack.enter_context(transaction(url, lock=lock))
+            if not inspect(connection).has_table(moved_files.name):
+                stack.close()
+                create_tables(url)
+                connection = stack.enter_context(transaction(url, lock=lock))
         yield Erp(connection, tenant, directory)
 
 
@@ -149,19 +163,26 @@ class Erp:
         return self._directory.orders_by_supplier.get(supplier, [])
 
     def find_bill(self, document: str) -> PostedBill | None:
-        return next(iter(self._bills(bills.c.document == document)), None)
+        return next(iter(self._bills(_BY_DOCUMENT, value=document)), None)
 
     def find_keyed(self, key: str) -> PostedBill | None:
-        return next(iter(self._bills(bills.c.key == key)), None)
+        return next(iter(self._bills(_BY_KEY, value=key)), None)
 
     def bills(self) -> list[PostedBill]:
-        return self._bills()
+        return self._bills(_ALL)
 
     def bills_numbered(self, number: str) -> list[PostedBill]:
-        return self._bills(bills.c.number == loose(number), bills.c.document.is_not(None))
+        return self._bills(_BY_NUMBER, value=loose(number))
 
     def bills_on(self, order: str) -> list[PostedBill]:
-        return self._bills(bills.c.order_number == strict(order), bills.c.document.is_not(None))
+        return self._bills(_BY_ORDER, value=strict(order))
+
+    def dated_bills(self, supplier: str) -> list[PostedBill]:
+        """Its latest that have a printed date. No column holds either, as few invoices need this."""
+        parts = ('"printed_date":', f'"supplier":{json.dumps(supplier, ensure_ascii=False)}')
+        query = _ALL.where(*(bills.c.record.contains(each, autoescape=True) for each in parts))
+        latest = self._bills(query.order_by(None).order_by(bills.c.serial.desc()).limit(_MOST_DATED))
+        return [each for each in latest if each.booking.supplier == supplier]
 
     def post(self, bill: Bill, booking: Booking, key: str) -> PostedBill:
         """Post the bill. A key or a document that was seen before gives the first bill, and posts nothing."""
@@ -189,9 +210,9 @@ class Erp:
 
     def exported(self, export: str, skip: int, limit: int) -> list[PostedBill]:
         named = re.fullmatch(r"X-([0-9]{5,9})", export)
-        if not named or not self._bills(taken := bills.c.export == int(named[1]), limit=1):
+        if not named or not self._bills((taken := _ALL.where(bills.c.export == int(named[1]))).limit(1)):
             raise ErpError(f"There is no export {export!r} with bills in it.")
-        return self._bills(taken, skip=skip, limit=limit)
+        return self._bills(taken.offset(skip).limit(limit))
 
     def save_draft(self, key: str, draft: Draft) -> None:
         """A key has one draft for each wording of its bill, since an approver's edit is drafted beside the original."""
@@ -211,9 +232,8 @@ class Erp:
     def _next_serial(self, table: Table) -> int:
         return (self._connection.scalar(select(func.max(table.c.serial)).filter_by(tenant=self._tenant)) or 0) + 1
 
-    def _bills(self, *conditions: ColumnElement[bool], skip: int = 0, limit: int | None = None) -> list[PostedBill]:
-        query = select(bills.c.record, bills.c.serial).filter_by(tenant=self._tenant).where(*conditions)
-        found = self._connection.scalars(query.order_by(bills.c.serial).offset(skip).limit(limit))
+    def _bills(self, query: Executable, **values: str) -> list[PostedBill]:
+        found = self._connection.scalars(query, {"tenant": self._tenant, **values})
         return [PostedBill.model_validate_json(each) for each in found]
 
 

@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 
+@lru_cache(4096)
 def loose(text: str) -> str:
     """Only letters and digits, in one case: "RE-2026/07" is "re 2026 07", and "Acme B.V." is "ACME BV"."""
     return "".join(each for each in strict(text) if each.isalnum()) or strict(text)

@@ -88,6 +88,12 @@ class Bill(_ErpRecord):
     buyer: str | None = None
     number: str = Field(min_length=1)
     issue_date: date
+    printed_date: str | None = Field(
+        default=None,
+        description="The issue date as its page has it, if that is in figures, such as 03/04/2026.",
+        json_schema_extra=_OF_THE_FILE,
+        exclude_if=_unset,
+    )
     due_date: date | None = None
     terms: str | None = Field(default=None, description="The payment terms, as worded.", exclude_if=_unset)
     currency: str = Field(pattern="^[A-Z]{3}$")

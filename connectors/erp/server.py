@@ -38,6 +38,10 @@ class DraftBill(Draft):
     key: str
 
 
+class Drafted(BaseModel):
+    drafted: bool = True
+
+
 class PostBill(BaseModel, extra="forbid"):
     """Post a bill to the ERP, as it was drafted. One that does not match waits for approval."""
 
@@ -48,6 +52,13 @@ class FindBills(BaseModel, extra="forbid"):
     """Find the bills that were posted from these documents."""
 
     documents: list[str]
+
+
+class FindDatedBills(BaseModel, extra="forbid"):
+    """Find the latest bills with a printed date, of the one supplier that has this name or tax id."""
+
+    seller: str
+    tax_id: str | None = None
 
 
 class ExportBills(BaseModel, extra="forbid"):
@@ -70,10 +81,9 @@ def _look_up(erp: Erp, args: LookUp, key: object) -> Standings:
     return Standings(standings=[look_up(erp, bill) for bill in args.bills])
 
 
-def _draft_bill(erp: Erp, args: DraftBill, key: object) -> Draft:
-    draft = Draft(bill=args.bill, booking=args.booking, version=args.version)
-    erp.save_draft(args.key, draft)
-    return draft
+def _draft_bill(erp: Erp, args: DraftBill, key: object) -> Drafted:
+    erp.save_draft(args.key, Draft(bill=args.bill, booking=args.booking, version=args.version))
+    return Drafted()
 
 
 def _post_bill(erp: Erp, args: PostBill, key: object) -> PostingResult:
@@ -82,6 +92,11 @@ def _post_bill(erp: Erp, args: PostBill, key: object) -> PostingResult:
 
 def _find_bills(erp: Erp, args: FindBills, key: object) -> Bills:
     return Bills(bills=list(filter(None, map(erp.find_bill, args.documents))))
+
+
+def _find_dated_bills(erp: Erp, args: FindDatedBills, key: object) -> Bills:
+    suppliers = erp.find_suppliers(args.seller, args.tax_id)
+    return Bills(bills=erp.dated_bills(suppliers[0].id) if len(suppliers) == 1 else [])
 
 
 def _export_bills(erp: Erp, args: ExportBills, key: object) -> Export:
@@ -108,9 +123,10 @@ class _Tool:
 
 _TOOLS = {
     "look_up": _Tool(LookUp, Standings, _look_up, read_only=True),
-    "draft_bill": _Tool(DraftBill, Draft, _draft_bill),
+    "draft_bill": _Tool(DraftBill, Drafted, _draft_bill),
     "post_bill": _Tool(PostBill, PostingResult, _post_bill),
     "find_bills": _Tool(FindBills, Bills, _find_bills, read_only=True),
+    "find_dated_bills": _Tool(FindDatedBills, Bills, _find_dated_bills, read_only=True),
     "export_bills": _Tool(ExportBills, Export, _export_bills),
     "read_export": _Tool(ReadExport, Bills, _read_export, read_only=True),
 }

@@ -1,9 +1,10 @@
 """What the catalog keeps in the ledger: listings and usage."""
 
 from collections.abc import Collection
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, delete, func, select, update
+from sqlalchemy import ColumnElement, Connection, Executable, delete, func, select, update
 
 from onceward.base.serialization import decode, encode, fingerprint
 from onceward.ledger import schema
@@ -29,11 +30,16 @@ class ListingStatus(NamedTuple):
 
 def statuses(database: Database, sources: Collection[str], tenant: str) -> list[ListingStatus]:
     """Those that `tenant` sees."""
-    due = _listings.due_at <= database.clock + database.skew
-    query = select(_listings.tenant, _listings.source, _listings.version, due, _listings.error)
-    query = query.where(_listings.source.in_(sources), _listings.tenant.in_((tenant, EVERY_TENANT)))
+    query = _statuses_query(database.clock, database.skew, tuple(sources), tenant)
     with database.read() as connection:
         return [ListingStatus._make((*row[:-1], row.error and decode(row.error))) for row in connection.execute(query)]
+
+
+@lru_cache(256)  # It is asked several times for each call, and building it costs more than running it.
+def _statuses_query(clock: ColumnElement[float], skew: float, sources: tuple[str, ...], tenant: str) -> Executable:
+    due = _listings.due_at <= clock + skew
+    query = select(_listings.tenant, _listings.source, _listings.version, due, _listings.error)
+    return query.where(_listings.source.in_(sources), _listings.tenant.in_((tenant, EVERY_TENANT)))
 
 
 def load_listing(database: Database, tenant: str, source: str) -> Any:

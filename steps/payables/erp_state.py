@@ -1,6 +1,7 @@
 """Reads the ERP's state for a bill, and saves the draft of its booking."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -29,6 +30,13 @@ def look_up(ctx: Context, bills: Sequence[Bill]) -> list[ErpState]:
 def find_posted(ctx: Context, documents: Sequence[str]) -> dict[str, PostedBill]:
     found = _ask(ctx, "find_bills", _Bills, documents=documents).bills if documents else []
     return {each.bill.document: each for each in found}
+
+
+def dated_bills(ctx: Context, seller: str, tax_id: str | None) -> list[PostedBill]:
+    """An ERP need not have this tool. Without an answer, a person is asked for the date."""
+    with suppress(ToolError):
+        return _ask(ctx, "find_dated_bills", _Bills, seller=seller, tax_id=tax_id).bills
+    return []
 
 
 def exported(ctx: Context, export: str) -> Iterator[PostedBill]:

@@ -9,7 +9,7 @@ from connectors.erp import Bill, PostedBill
 from onceward import Context, InvalidInputError, Preview, Read, ToolError, tool
 from steps.payables import settings
 from steps.payables.edits import DOES_NOT_ADD_UP, faults_of_edit, remember
-from steps.payables.erp_state import find_posted, look_up
+from steps.payables.erp_state import dated_bills, find_posted, look_up
 from steps.payables.invoice import REQUIRED, Invoice, InvoiceFile, PartialFile, Proposal
 from steps.payables.matching import match
 from steps.payables.money import money
@@ -36,6 +36,8 @@ class Extraction(BaseModel):
 def examine_invoice(ctx: Context, folder: str | None, file: str) -> Extraction:
     """Read one file and match it against the ERP. Nothing is posted."""
     read, data = load(ctx, folder, file)
+    if isinstance(read, PartialFile) and not read.issue_date:
+        read = _dated_as_before(ctx, read, data)
     extraction = _matched(ctx, read.as_bill()) if isinstance(read, InvoiceFile) else _open(ctx, read, data)
     if folder is not None:
         # So that an approver can open it, even once it has left the folder. A workspace refuses some names.
@@ -120,6 +122,23 @@ def correct_sums(ctx: Context, bill: Bill) -> Extraction:
     if faults := faults_of_edit(ctx, bill):
         raise ToolError(" ".join([DOES_NOT_ADD_UP, *faults]))
     return _matched(ctx, bill)
+
+
+def _dated_as_before(ctx: Context, read: PartialFile, data: bytes) -> InvoiceFile | PartialFile:
+    """Read again, if the supplier's earlier bills show whether it puts the day or the month first."""
+    from steps.payables.formats import read_data
+    from steps.payables.formats.page.dates import usual_order
+
+    if not (read.seller and read.printed_date):
+        return read
+    earlier = [
+        (x.bill.printed_date or "", x.bill.issue_date) for x in dated_bills(ctx, read.seller, read.seller_tax_id)
+    ]
+    if (usual := usual_order(earlier, read.printed_date)) is None:
+        return read
+    if isinstance(again := read_data(data, read.file, usual), InvoiceFile):
+        remember(ctx, again)
+    return again
 
 
 def _matched(ctx: Context, bill: Bill) -> Extraction:

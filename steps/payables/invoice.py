@@ -38,6 +38,8 @@ class Invoice(BaseModel):
 
     number: str
     issue_date: date
+    printed_date: str | None = None
+    """As its page has it, if that is in figures. It shows how the seller's next date is meant."""
     due_date: date | None = None
     """As stated, or as it follows from the terms."""
     terms: str | None = None
@@ -96,6 +98,7 @@ class Proposal(BaseModel):
     charges: _Figure | None = Field(default=None, description="Freight and other charges that are not lines.")
     accounts: list[_Words] = Field(default=[], max_length=20, description="The bank accounts that it offers.")
     lines: list[Line] = Field(default=[], max_length=10_000, description="All of its lines, or none.")
+    printed_date: SkipJsonSchema[str | None] = Field(default=None, exclude_if=not_)
     printed_numbers: SkipJsonSchema[list[PrintedNumber]] = Field(default=[], exclude_if=not_)
 
 
@@ -105,6 +108,7 @@ class PartialFile(Proposal):
     file: str = Field(json_schema_extra={"readOnly": True})
     document: str = Field(json_schema_extra={"readOnly": True})
     doubts: list[str] = Field(json_schema_extra={"readOnly": True})
+    printed_date: str | None = Field(default=None, json_schema_extra={"readOnly": True}, exclude_if=not_)
     printed_numbers: list[PrintedNumber] = Field(default=[], json_schema_extra={"readOnly": True}, exclude_if=not_)
 
     def proposal(self) -> Proposal:
@@ -127,6 +131,7 @@ class InvoiceFile(Invoice):
             buyer=self.buyer,
             number=self.number,
             issue_date=self.issue_date,
+            printed_date=self.printed_date,
             due_date=self.due_date,
             terms=self.terms,
             currency=self.currency,

@@ -113,7 +113,9 @@ def title_of(bill: Bill) -> str:
 
 def _identity(ctx: Context, args: _Arguments) -> str:
     """The document, and all that it is matched by. An edit of these can raise a hold, which must then be seen."""
-    return _bill(args).model_dump_json(exclude={"file", "issue_date", "due_date", "terms", "total", "payable"})
+    return _bill(args).model_dump_json(
+        exclude={"file", "issue_date", "printed_date", "due_date", "terms", "total", "payable"}
+    )
 
 
 def _is_held(ctx: Context, bill: Bill) -> bool:
@@ -158,6 +160,7 @@ RULES = (
     ToolRule("erp.*", hidden=True),
     ToolRule("erp.look_up", effect=Read()),
     ToolRule("erp.find_bills", effect=Read()),
+    ToolRule("erp.find_dated_bills", effect=Read()),
     ToolRule("erp.read_export", effect=Read()),
     ToolRule(EXPORT_BILLS, hidden=False, effect=Keyed(ttl="3650d"), repeatable=True),
     # A draft changes no books and can be saved any number of times, so the policy may do it as it would a read.

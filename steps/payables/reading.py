@@ -1,6 +1,7 @@
 """Tools that read the invoices in a run's workspace."""
 
 import os
+from functools import lru_cache
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
@@ -16,6 +17,8 @@ MAX_FILES = 5_000
 UNREADABLE = ".unreadable.json"
 """What a folder held that could not be uploaded: each name, with the cause."""
 
+_MOST_KEPT = 128
+_LARGEST_KEPT = 256 * 2**10
 _CAUSES = TypeAdapter(dict[str, str])
 _UPLOAD = "Upload the invoices with the run, or use the command line: onceward run payables FOLDER"
 
@@ -86,8 +89,17 @@ def load(ctx: Context, folder: str | None, file: str) -> tuple[InvoiceFile | Par
             data = read_bytes(Path(folder, file))
         else:
             raise ToolError(f"A run reads no folder on the server. {_UPLOAD}")
-        return read_data(data, os.fsencode(file).decode(errors="replace")), data
+        name = os.fsencode(file).decode(errors="replace")
+        return (_read_once if len(data) <= _LARGEST_KEPT else read_data)(data, name).model_copy(), data
     except (NotFoundError, InvalidInputError) as error:
         raise ToolError(_left_behind(ctx).get(file, str(error))) from None
     except UnreadableError as error:
         raise ToolError(str(error)) from None
+
+
+@lru_cache(_MOST_KEPT)
+def _read_once(data: bytes, name: str) -> InvoiceFile | PartialFile:
+    """A batch needs each file three times: for its survey, for its own run, and to tell an edit from the original."""
+    from steps.payables.formats import read_data
+
+    return read_data(data, name)

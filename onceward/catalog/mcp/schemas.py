@@ -1,7 +1,9 @@
 """Arguments that are held to a JSON Schema which someone else wrote."""
 
+import hashlib
 import json
 import re
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -17,10 +19,11 @@ from referencing.exceptions import Unresolvable
 from onceward.base.errors import InvalidInputError
 from onceward.base.redaction import explain
 from onceward.base.schemas import in_words
-from onceward.base.serialization import as_json, clip, plain, round_trip
+from onceward.base.serialization import as_json, clip, encode, plain, round_trip
 
 _PROBLEMS_SHOWN = 10
 _VERDICTS_KEPT = 2000
+_PASSES_KEPT = 256
 _OLD_BOUND = re.compile(r'"exclusiveM(?:in|ax)imum":(?:true|false)')
 
 
@@ -96,6 +99,7 @@ class Schema:
         self._validator = kind(schema, registry=Registry(), format_checker=FormatChecker(["date"]))
         properties = schema.get("properties", {})
         self._declared = frozenset(properties)
+        self._passed: deque[bytes] = deque(maxlen=_PASSES_KEPT)
         self.defaults: dict[str, Any] = {}
         for name, each in properties.items():
             # Generators often give a text parameter the default null, which the server would refuse if it were sent.
@@ -108,7 +112,11 @@ class Schema:
             raise InvalidInputError("they must be a JSON object")
         given = round_trip(arguments)
         filled = given | {name: plain(value) for name, value in self.defaults.items() if name not in given}
+        # One call's arguments are loaded at each of its steps, and the check is slow.
+        if (digest := hashlib.sha256(encode(filled)).digest()) in self._passed:
+            return Arguments(filled, self._declared)
         if not self._problems(filled):
+            self._passed.append(digest)
             return Arguments(filled, self._declared)
         if problems := self._problems(given):
             raise InvalidInputError("; ".join(problems)).with_problems(self._by_field(given))

@@ -9,6 +9,7 @@ from typing import Any
 from steps.payables.formats import containers
 from steps.payables.formats.errors import NotAnInvoiceError, UnreadableError
 from steps.payables.formats.file_types import CONTAINERS, HEAD, file_type, refusal
+from steps.payables.formats.page.dates import Order
 from steps.payables.formats.page.extraction import extract_text
 from steps.payables.formats.page.layout import Text
 from steps.payables.formats.pdf import read_pdf
@@ -26,9 +27,12 @@ def read_file(path: Path) -> InvoiceFile | PartialFile:
     return read_data(read_bytes(path), os.fsencode(path.name).decode(errors="replace"))
 
 
-def read_data(data: bytes, name: str) -> InvoiceFile | PartialFile:
-    """A picture gives a `PartialFile`. So does a PDF that has no XML, and whose page leaves a value open."""
-    values, doubts = _read(data)
+def read_data(data: bytes, name: str, usual: Order | None = None) -> InvoiceFile | PartialFile:
+    """A picture gives a `PartialFile`. So does a PDF that has no XML, and whose page leaves a value open.
+
+    `usual` is how the seller has written its dates before.
+    """
+    values, doubts = _read(data, usual)
     source: dict[str, Any] = {"file": name, "document": hashlib.sha256(data).hexdigest()[:32]}
     if isinstance(values, Invoice):
         return InvoiceFile(**dict(values), **source, doubts=[*doubts, *validate_invoice(values)])
@@ -39,12 +43,12 @@ def read_data(data: bytes, name: str) -> InvoiceFile | PartialFile:
     return PartialFile(**dict(values), **source, doubts=doubts)
 
 
-def _read(data: bytes) -> tuple[Invoice | Proposal, list[str]]:
+def _read(data: bytes, usual: Order | None) -> tuple[Invoice | Proposal, list[str]]:
     if (kind := file_type(data)) in CONTAINERS:
         raise UnreadableError("It is a zip, an e-mail or an Office document. Start a new batch with it, to open it.")
     _check_size(data)
     if kind == "pdf":
-        return read_pdf(data)
+        return read_pdf(data, usual)
     if kind == "picture":
         return Proposal(), ["It is a scan or a picture, with no text to read. Key it in."]
     if (cause := refusal(data)) is None:
@@ -53,7 +57,7 @@ def _read(data: bytes) -> tuple[Invoice | Proposal, list[str]]:
         extract_text(data)  # PDF readers allow a kilobyte before the header, such as a web server's.
     except UnreadableError:
         raise NotAnInvoiceError(cause) from None
-    return read_pdf(data)
+    return read_pdf(data, usual)
 
 
 def read_text(data: bytes) -> Text:

@@ -11,55 +11,62 @@ from itertools import islice
 
 from connectors.erp.normalization import loose
 from steps.payables.formats.errors import ENCRYPTED, NotAnInvoiceError, UnreadableError
+from steps.payables.formats.file_types import file_type
 from steps.payables.formats.page.audit import AMOUNT, audit
+from steps.payables.formats.page.dates import Order
 from steps.payables.formats.page.extraction import extract_text
 from steps.payables.formats.page.layout import Text
 from steps.payables.formats.page.numbers import decimal_mark, find_numbers, printed_values
 from steps.payables.formats.page.rules import read_page, read_values
-from steps.payables.formats.xml import read_xml
+from steps.payables.formats.xml import read_xml, text_of
 from steps.payables.invoice import Invoice, Proposal
 from steps.payables.money import figure
 
 MAX_ATTACHMENTS = 50
 
+_SUPPORTING_DOCUMENT = "916"  # The type code of an annex.
+
 # pypdf logs each flaw that it works round, which would otherwise land in the middle of the terminal's output.
 logging.getLogger("pypdf").addHandler(logging.NullHandler())
 
 
-def read_pdf(data: bytes) -> tuple[Invoice | Proposal, list[str]]:
+def read_pdf(data: bytes, usual: Order | None) -> tuple[Invoice | Proposal, list[str]]:
     """The attached invoice, or else what the page says; and the doubts that the page raises."""
-    if (invoice := _attached_invoice(data)) is None:
-        reading = read_page(extract_text(data))
-        return reading.values, [*reading.doubts, *reading.warnings]
+    invoice, xml, unread = _read_attachments(data)
+    if invoice is None:
+        reading = read_page(extract_text(data), usual)
+        return reading.values, [*reading.doubts, *reading.warnings, *unread]
     try:
         text = extract_text(data)
     except UnreadableError as error:
         return invoice, [f"Its XML could not be checked against its page. {error}"]
-    audited = audit(text, invoice, hybrid=True)
+    audited = audit(text, invoice, xml)
     invoice.printed_numbers = audited.numbers
     differences = find_contradictions(invoice, text)
     # Where the totals differ, every amount is unexplained, and the difference says it better.
     leftovers = (each for each in audited.leftovers if not (differences and each.startswith(AMOUNT)))
-    return invoice, [*differences, *leftovers]
+    return invoice, [*differences, *leftovers, *unread]
 
 
-def _attached_invoice(data: bytes) -> Invoice | None:
-    invoices = []
-    for attachment in _attachments(data):
+def _read_attachments(data: bytes) -> tuple[Invoice | None, str, list[str]]:
+    """The invoice among them, its text, and a doubt for each document that is not its annex."""
+    invoices, xml, others = [], "", []
+    for name, attachment in _attachments(data):
         try:
             invoices.append(read_xml(attachment))
+            xml = xml or text_of(attachment)
         except NotAnInvoiceError:
-            continue
+            others += [name] * (file_type(attachment) != "other")
         except UnreadableError as error:
             raise UnreadableError(f"The XML inside the PDF cannot be used. {error}") from None
-    if not invoices:
-        return None
     if len({(each.number, each.kind, each.currency, each.payable, *each.accounts) for each in invoices}) > 1:
         raise UnreadableError(f"It is a PDF with {len(invoices)} invoices inside that differ. Save each as a file.")
-    return invoices[0]
+    annexed = _SUPPORTING_DOCUMENT in xml.split()
+    unread = [f'Not read: the attachment "{x[:100]}" may be an invoice.' for x in others if not (annexed or x in xml)]
+    return next(iter(invoices), None), xml, unread
 
 
-def _attachments(data: bytes) -> Iterator[bytes]:
+def _attachments(data: bytes) -> Iterator[tuple[str, bytes]]:
     # Imported on first use: it takes a fifth of a second, which every command would otherwise pay.
     from pypdf import PdfReader
     from pypdf.errors import DependencyError, FileNotDecryptedError, LimitReachedError
@@ -69,7 +76,7 @@ def _attachments(data: bytes) -> Iterator[bytes]:
         if len(attachments) > MAX_ATTACHMENTS:
             raise UnreadableError(f"It is a PDF with more than {MAX_ATTACHMENTS} attachments.")
         for attachment in attachments:
-            yield attachment.content
+            yield attachment.alternative_name or attachment.name or "unnamed", attachment.content
     except UnreadableError:
         raise
     except (FileNotDecryptedError, DependencyError):

@@ -55,7 +55,7 @@ def check_proposal(proposal: Proposal, page: Text | None = None) -> CheckedPropo
     if faults or not invoice:
         return CheckedProposal(None, faults)
     audited = audit(page, invoice)
-    invoice.printed_numbers = audited.numbers
+    invoice.printed_numbers, invoice.printed_date = audited.numbers, reading.values.printed_date
     return CheckedProposal(invoice, [*reading.warnings, *audited.leftovers])
 
 

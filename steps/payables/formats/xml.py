@@ -177,6 +177,11 @@ def read_xml(data: bytes) -> Invoice:
     return readable[0]
 
 
+def text_of(data: bytes) -> str:
+    """All the values of an invoice, without the files that it embeds."""
+    return " ".join(each.text for each in _parse(data).iter() if each.text and "mimeCode" not in each.attrib)
+
+
 def _parse(data: bytes) -> etree._Element:
     """As a stream, so that a file is refused at its root, or at the limit, before the rest is parsed."""
     tags = etree.iterparse(

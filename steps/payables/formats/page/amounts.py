@@ -38,9 +38,10 @@ class Amounts:
         stated = stated or [row.index for row, found in self._in_row.items() if total in found]
         self.total_row = max((x for x in stated if text.rows[x].page == text.rows[stated[0]].page), default=0)
 
-    def unexplained(self, start: int = 0, end: int = 0) -> Iterator[Cell]:
-        """Leaves out the rows from `start` to `end`."""
-        explained = {*self.lines, *self._sum_rows(), *self._text.rows[start:end]}
+    def unexplained(self, in_xml: set[Decimal]) -> Iterator[Cell]:
+        """Above its sums, a hybrid may lay out the figures of its XML in any way."""
+        above = (row for row, found in self._in_row.items() if row.index < self.first_sum_row and set(found) <= in_xml)
+        explained = {*self.lines, *self._sum_rows(), *above}
         total = next((x for x in reversed(self._in_cell) if x.row.index == self.total_row), None)
         for cell in self._text.cells:
             if cell.row not in explained:
@@ -173,12 +174,15 @@ class Amounts:
         captions = (cell, *cell.row.cells[: cell.row.cells.index(cell)][::-1], cell.above)
         caption = next((x.text for x in captions if x and words_of(x.text)), "")
         role = role_of(" ".join(words_of(caption))) or role_of(re.split(r"\d+[.,]\d", caption)[0])
+        if not words_of(cell.row.text) and amounts <= self._taxed(cell.row):
+            return True
         priced = amounts <= self._prices
-        if priced and not role and caption and not unknown_words(caption) and cell.row.index < self.first_sum_row:
+        known = not unknown_words(caption) or re.search(r"(?i)pri(?:ce|x|js)|preis", caption)
+        if priced and not role and caption and known and cell.row.index < self.first_sum_row:
             return True
         if cell.row in self.table and role != "paid" and not payment_words(caption):
             # The lines add up without it, so it is a detail of one, unless it stands in their column or after them.
-            detail = cell.row.index < self.lines[-1].index or not unknown_words(caption) or role == "discount"
+            detail = cell.row.index < self.lines[-1].index or known or role == "discount"
             if cell.right < self.lines[-1].cells[-1].left and (priced or detail):
                 return True
         if field := {"paid": "prepaid", "discount": "allowances", "charge": "charges"}.get(role or ""):

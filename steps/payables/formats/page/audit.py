@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 
 from stdnum import ean
 
@@ -24,7 +25,11 @@ MAX_SPOTS = 8
 MAX_NUMBERS = 20
 
 _DIGITS = re.compile(r"\d(?:(?: ?[./-] ?| {1,3})?\d){5,}")
-_PHONE_OR_ZIP = re.compile(r"(?:\+ ?\d[\d ()./-]{7,20}|\(\d{3,5}\)[ -]?\d[\d -]{4,9})\d|\b[A-Z]{2},? \d{5}-\d{4}\b")
+# Telephone numbers, ZIP codes, opening hours and French register numbers.
+_EVIDENT = re.compile(
+    r"(?:\+ ?\d[\d ()./-]{7,20}|\(\d{3,5}\)[ -]?\d[\d -]{4,9})\d|\b[A-Z]{2},? \d{5}-\d{4}\b"
+    r"|\b[012]?\d\.[0-5][05] ?- ?[012]?\d\.[0-5][05]\b|\b\d{3} ?\d{3} ?\d{3} R\.?C\.?S"
+)
 _LABELS = (vocabulary.BANK, vocabulary.BANK_CODE, vocabulary.OTHER_NUMBER, vocabulary.PAYMENT)
 
 
@@ -35,16 +40,15 @@ class Audit:
     """Each run of digits that could be an account. Only the ERP can tell whether it is a known one."""
 
 
-def audit(text: Text, values: Proposal | Invoice, hybrid: bool = False) -> Audit:
+def audit(text: Text, values: Proposal | Invoice, xml: str = "") -> Audit:
+    """`xml` is the text of a hybrid's XML."""
     found = [*_other_invoices(text, values), *(f"Not read: page {page + 1} has {what}." for page, what in text.marks)]
     amounts, parties = Amounts(text, values), party_cells(text, values.seller)
     spots: dict[Row, str] = {}
     if values.net is not None and values.total is not None:
-        # A hybrid's lines are read from its XML, however its page lays them out.
-        first = next((row.page for row in text.rows if loose(values.number or "") in loose(row.text)), 0)
-        lines = (sum(row.page < first for row in text.rows), amounts.first_sum_row) if hybrid else (0, 0)
-        spots = {cell.row: f"{AMOUNT}: {_spot(cell.row)}." for cell in amounts.unexplained(*lines)}
-    for cell, said in Wording(text, values, amounts, parties, hybrid).unexplained():
+        stated = {Decimal(each) for each in re.findall(r"\d{1,15}(?:\.\d{1,10})?", xml)}
+        spots = {cell.row: f"{AMOUNT}: {_spot(cell.row)}." for cell in amounts.unexplained(stated)}
+    for cell, said in Wording(text, values, amounts, parties, xml).unexplained():
         spots.setdefault(cell.row, f"Unexplained wording: {_spot(cell.row, said)}.")
     numbers = list({x.digits: x for x in _possible_accounts(text, values, amounts.table, parties)}.values())
     if numbers[MAX_NUMBERS:]:
@@ -86,7 +90,7 @@ def _possible_accounts(
             if not vocabulary.BANK.search(vocabulary.NO_BANK_ACCOUNT.sub("", lead)):
                 if bare in ours or (vocabulary.OTHER_NUMBER.search(lead) and not vocabulary.PAYEE.search(lead)):
                     continue
-                coded = re.search(r"[a-z]-?$", label) and len(bare) < 12
+                coded = re.search(r"[a-z]-?$", label) and not (re.search(r"\b[a-z]{2}$", label) and 12 < len(bare) < 30)
                 party = cell in parties and lead in ("nummer", "number", "no", "nr", "id")
                 article = row in table or (len(digits) == 13 and ean.is_valid(digits))
                 if (len(bare) == 6 or coded or party or article) and not vocabulary.PAYMENT.search(lead):
@@ -110,7 +114,7 @@ def _runs(row: Row, ibans: list[str], in_table: bool) -> Iterator[tuple[Cell, st
             continue
         if _DIGITS.search(rest):
             spans = [x.span() for each in ibans for x in re.finditer("(?i)" + "[ .-]{0,3}".join(each), rest)]
-            spans += [x.span() for x in _PHONE_OR_ZIP.finditer(rest)]
+            spans += [x.span() for x in _EVIDENT.finditer(rest)]
             spans += [x.span() for x in DATE.finditer(fold(rest)) if not re.match(r"[ -]\d{3}", rest[x.end() :])]
             figures = (
                 x

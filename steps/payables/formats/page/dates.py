@@ -1,7 +1,7 @@
 """Dates as invoices print them, and whether the day or the month comes first."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from datetime import date
 from typing import Literal, NamedTuple
@@ -53,10 +53,11 @@ class Printed(NamedTuple):
     separator: str | None = None
     """Set when the order of day and month is not evident from the form."""
 
+    def read(self, order: Order) -> date | None:
+        return self.day_first if order == "day first" else self.month_first
+
     def meant(self, orders: Collection[Order]) -> set[date]:
-        if len(self.readings) == 1 or len(orders) != 1:
-            return self.readings
-        return self.readings - {self.month_first if "day first" in orders else self.day_first}
+        return set(filter(None, map(self.read, orders))) or self.readings
 
     @property
     def readings(self) -> set[date]:
@@ -97,6 +98,19 @@ def date_orders(text: Text, seller: str | None, tax_id: str | None) -> Collectio
         return EITHER
     dotted = all(each.separator in (".", None) for each in find_dates(text.folded))
     return {"day first"} if abroad or language or dotted else EITHER
+
+
+def usual_order(earlier: Iterable[tuple[str, date]], printed: str) -> Order | None:
+    """That of a seller's earlier dates, each as printed and as posted, if all that are spelt like this one agree."""
+    separators = {each.separator for each in find_dates(printed)}
+    orders: set[Order] = {
+        order
+        for text, day in earlier
+        for each in find_dates(text)
+        for order in EITHER
+        if each.separator in separators and each.day_first != each.month_first and day == each.read(order)
+    }
+    return orders.pop() if len(orders) == 1 else None
 
 
 def _read(match: re.Match[str]) -> Printed:

@@ -156,7 +156,7 @@ def lay_out(pages: Sequence[dict[str, Any]]) -> Text:
         lines = list(_lines(words))
         if margin := page["margin"].split():
             foot = lines[-1][0].middle + 1000 if lines else 0
-            lines.append([Word(plain(text)[:_MAX_LETTERS], at, at + 1, foot, 1) for at, text in enumerate(margin)])
+            lines.append([Word(plain(text)[:_MAX_LETTERS], at, at + 0.5, foot, 1) for at, text in enumerate(margin)])
         for line in lines:
             cells = list(_cells(line))
             for start in range(0, len(cells), _MAX_CELLS):
@@ -177,7 +177,9 @@ def _link(cell: Cell) -> None:
         return
     below.above = cell
     label = cell.before
-    valued = label and not below.before and below.text.isupper() == cell.text.isupper() and cell.words[1:]
+    valued = (
+        label and not (below.before or cell.beside) and below.text.isupper() == cell.text.isupper() and cell.words[1:]
+    )
     wraps = (len(cell.words) >= 6 or (valued and label and len(label.words) < 4)) and cell.text[-1] not in ".!?:"
     wraps = wraps and not (re.search(r"[\d)]$", cell.text) and not below.text[0].islower())
     close = abs(below.left - cell.left) < 12 and below.row.middle - cell.row.middle < 1.9 * cell.height

@@ -47,19 +47,20 @@ class PageReading:
         return None
 
 
-def read_page(text: Text) -> PageReading:
+def read_page(text: Text, usual: Order | None = None) -> PageReading:
+    """`usual` is how the seller has written its dates before."""
     if text.blank:
         return PageReading(doubts=["It is a scan or a picture, with no text to read. Key it in."])
     if text.recognised:
         return PageReading(doubts=["It is a scan, and a scanner's reading of it is not trusted. Key it in."])
-    reading = read_values(text)
+    reading = read_values(text, usual)
     audited = audit(text, reading.values)
     reading.warnings += audited.leftovers
     reading.values.printed_numbers = audited.numbers
     return reading
 
 
-def read_values(text: Text) -> PageReading:
+def read_values(text: Text, usual: Order | None = None) -> PageReading:
     """With no regard for whatever else the page says."""
     reading = PageReading()
     values = reading.values
@@ -68,7 +69,7 @@ def read_values(text: Text) -> PageReading:
     reading.numbers = list(numbers)
     values.number = reading.only(reading.numbers, "invoice number")
     values.seller, values.seller_tax_id = find_seller(text)
-    _read_dates(text, set(heading.find_issue_dates(text, numbers.values())[:20]), reading)
+    _read_dates(text, set(heading.find_issue_dates(text, numbers.values())[:20]), usual, reading)
     if not values.seller:
         reading.doubts.append("Its page does not make clear who the seller is.")
     if len(orders := heading.find_orders(text)) > 1:
@@ -81,7 +82,7 @@ def read_values(text: Text) -> PageReading:
     return reading
 
 
-def _read_dates(text: Text, issued: set[Printed], reading: PageReading) -> None:
+def _read_dates(text: Text, issued: set[Printed], usual: Order | None, reading: PageReading) -> None:
     values = reading.values
     values.terms = find_terms(text)
     due, period = find_due_dates(text, values.terms), days_to_pay(values.terms)
@@ -95,6 +96,9 @@ def _read_dates(text: Text, issued: set[Printed], reading: PageReading) -> None:
     }
     if len(orders) != 1 or len(evident_orders(text)) > 1:
         orders = date_orders(text, values.seller, values.seller_tax_id)
+    if usual and len(orders) > 1 and not evident_orders(text):
+        orders = {usual}
+    values.printed_date = min((each.text for each in issued if each.separator), default=None)
     reading.days = _days(issued, orders)
     values.issue_date = reading.only(reading.days, "issue date")
     if due:

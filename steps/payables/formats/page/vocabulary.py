@@ -14,15 +14,18 @@ from steps.payables.formats.page.terms import DAYS, DISCOUNT
 
 _ROUTINE = """
 an and are as at be by each for from in is it its of on or our per the this to us we with within you your all above
-below following please kindly make made send include use using when via must should will can days day date dated number
+below following please kindly make send include use using when via must should will can days day date dated number
 no nr ref reference id code name details information info summary description item items qty quantity unit price rate
 amount amounts prices total subtotal net gross tax vat gst sales invoice invoices related incoterm incoterms germany
 france until immediate mail regulatory general bill billed billing ship shipping sold order purchase po customer client
 supplier seller vendor buyer address contact phone tel fax email web page notes note terms conditions payment payments
 pay payable due balance remit remittance instructions method methods bank banking account acct sort routing aba ach wire
 transfer bacs eft bsb swift bic iban branch check checks cheque cheques currency issue issued original commercial final
-upon receipt strictly communication delivery services service goods charges registered office company registration
+upon strictly communication delivery services service goods charges registered office company registration
 project job attn attention full exempt included excluded incl excl respect
+appreciate prompt promptly timely any so that if have has end month eom after weeks quoting ensure show shown stated
+continued remarks comments message salesperson rep holder sum discount shipping freight handling taxable summary
+breakdown product products material materials labor labour hours work state city country zip street road suite floor
 
 der die das den dem des ein eine einer und oder im am auf aus bis zum zur zu bei mit von vom fur nach ab wir sie ihnen
 ihre ihr ihrer uns unser unsere unserer unseren ist sind bitte bitten innerhalb binnen tagen tage unten folgende
@@ -32,15 +35,16 @@ bankverbindung bankverbindungen verwendungszweck referenz datum nummer seite kun
 bestellung auftrag lieferung leistung leistungen entspricht gemaß gemass laut erlauben stellen berechnen positionen typ
 weitere codiert kategorie hinweis hinweise bemerkung bemerkungen betreff inhalt beschreibung art pos menge preis summe
 summen ust mwst steuer bedingungen informationen daten ziel form weise empfanger anschrift adresse wahrung sepa
-spatestens erhalt beleg positions
+spatestens erhalt beleg positions aufschlusselung umsatz waren wert gesamt basis satz zuschlage abschlage rabatt ort
+zeit text bestell liefer blatt nummern deutschland stets immer obige untenstehende angegebenen genannten unserem ihren
 
 le la les de du un une et ou au aux en par pour sur sous dans nous vous votre vos notre nos est merci veuillez ci
 dessous avant jours fin mois facture facturation paiement reglement regler payer virement bancaire bancaires banque
 compte coordonnees rib mode modes echeance limite montant montants numero commande livraison designation ht ttc tva
-reception marche liee immediat somme suivant collectee vente comptant rappeler indiquer ordre
+reception marche liee immediat somme suivant collectee vente comptant rappeler indiquer ordre lors ce cette date reference euros joindre mentionner
 
 het een van op aan voor met naar wij uw ons onze te dagen graag gelieve verzoeken factuur bedrag betalen betaling
-voldoen je jouw rekening onder vermelding ovv btw totaal klant termijn gegevens
+voldoen je jouw rekening onder vermelding ovv btw totaal klant termijn gegevens pagina blad bij vermelden binnen nummer datum overmaken na verzoek vriendelijk nederland
 
 el los las del al por para con su nuestra favor dias factura pago pagar forma emision transferencia bancaria cuenta
 banco pedido importe fecha vencimiento cliente datos condiciones iva
@@ -51,10 +55,11 @@ condizioni coordinate bancarie totale
 ROUTINE = frozenset(_ROUTINE.split())
 
 SET_PHRASE = re.compile(
-    r"thank(?:s| you)(?: for your (?:business|order|custom|prompt payment)|\W*$)|\b(?:be|is) (?:paid|received|settled)"
-    r"(?= (?:within|by|to|in))|no later than|ohne (?:abzug|abschlag)|without deduction|computer.generated"
+    r"thank(?:s| you)(?: for your (?:business|order|custom|prompt payment)|\W*$)|\b(?:be|is) (?:paid|received|settled|made)"
+    r"(?= (?:within|by|to|in|payable))|(?:on|of) receipt|no later than|ohne (?:abzug|abschlag)|without deduction"
+    r"|mit dieser rechnung(?=.* berechne)|this invoice (?:covers|is for)|computer.generated|do not hesitate|(?<=us )dollars"
     r"|(?:vielen )?dank fur ihren? (?:auftrag|bestellung|einkauf)|(?:tva|vat)[ \d%]* (?:acquittee|payee) sur les \w+"
-    r"|(?:rabatt|entgeltminderung)\w*.{0,40}bonusvereinbarungen|(?:pas d'|aucun |sans )escompte.*"
+    r"|(?:es bestehen )?(?:rabatt|entgeltminderung)\w*.{0,40}bonusvereinbarungen|(?:pas d'|aucun |sans )escompte.*"
     r"|reverse charge|steuerschuldnerschaft des leistungsempfangers|btw verlegd|autoliquidation"
     r"|(?<=[a-z] )quot(?:e|ing)|over te maken|duty (?:un)?paid|droits (?:non )?acquittes|powered by \w+"
     r"|rechnung gemaß \w+"
@@ -65,7 +70,7 @@ PAYMENT = re.compile(
     r"\b(?:\w*pa(?:y(?:s|ments?|able|ee|ing|pal|out)?|id)\b|remit|settle|ow(?:e[ds]?|ing)\b|due\b|balance|funds|money"
     r"|cash|che(?:ck|que)s?\b|card\b|debit|credit"
     r"|charged|collect|deduct|less\b|deposit|retain|retent|with[h]|offset|refund|waive|assign|factor(?:ing|ed|s)?\b"
-    r"|receiv|benefici|status|proceeds|wire\b|transfer"
+    r"|receiv|receipt|benefici|status|proceeds|wire\b|transfer"
     r"|\w*zahl(?:ung|bar|en|t|e\b)|\w*uberw[ie]|beglich|begleich|abgebucht|abbuch|lastschrift|eingezogen|einzug"
     r"|abg?e?tret"
     r"|forderung|einbehalt|verrechn|guthaben|abz[ug]|erhalten"
@@ -78,23 +83,54 @@ PAYMENT = re.compile(
 BANK = re.compile(
     r"\b(?:\w*bank|banq|banc[ao]|account|acct|a/c|kto|giro|(?!skonto)\w*konto|compte|\w*rekening|cuenta|conto|iban)\w*"
 )
-DOCUMENT = re.compile(
-    r"\b(?:(?:invoice|bill)(?! to\b)|rechnung|^\w+(?<!ab)rechnung|facture|factuur|factura|fattura|documento?|dokument"
-    r"|cop(?:y|ie|ia)|kopie|dupli[ck]a\w*|draft|cancel\w*|void|storn\w*|reminder|\w*mahnung)\b"
+DOCUMENT = re.compile(r"\b(?:(?:invoice|bill)(?! to\b)|rechnung|facture|factuur|factura|fattura|documento?|dokument)\b")
+STATE = re.compile(
+    r"cop(?:y|ie|ia)|kopie|dupli[ck]a\w*|zweitschrift|reprint\w*|draft|entwurf|brouillon|concept|borrador|bozza|specimen"
+    r"|pro ?forma|preliminary|provisional|vorlaufig\w*|cancel\w*|void\w*|storn\w*|an+ul+[aeé]\w*|vervallen|ungultig|invalid"
+    r"|withdrawn|supersede\w*|replace[sd]|ersetzt|remplace|vervangt|\w*korrektur|corrected|revised|amended|error|disput\w*"
+    r"|ignore|disregard|reminder|\w*mahnung|rappel|herinnering|already|bereits|deja|reeds|instead|changed|moved|nothing"
+    r"|geandert|gewijzigd|free|gratis|kostenlos|gratuit\w*|half|halfte|helft|moitie|instal+ments?|raten|only|nur|niet"
 )
+"""What says that a document is not to be paid as it stands. No subject, label or place makes such a word harmless."""
+MESSAGE = re.compile(
+    r"\b(?:we|our|us|your?|please|this|these|now|until|not?|notice|all|wir|unser\w*|ihre?\w?|bitte|diese\w?|jetzt|nicht|keine?"
+    r"|alle|erst|nous|vous|[nv]otre|merci|cette|pas|sans|wij|onze?|uw?|graag|deze|geen|nuestr[ao]|su|esta|nostr[ao])\b"
+    r"|(?<![\w.,/-])\d{2,3} (?:for|off|less|back|extra|more)\b"
+)
+"""What makes words a message to the reader, and no description of the work."""
+REMARK = re.compile(
+    r"notes?\b|notice|remark|comment|memo|message|important|nb\b|hinweis|bemerkung|achtung|remarque|opmerk"
+)
+"""Labels that leave their value to speak for itself."""
 
 CLAUSE = re.compile(
     r"\b(?:late|overdue|past due|interest|penalt|verzug|rucklastschrift|retard|penalit|indemnit|rente|demora|mora\b"
     r"|property|ownership|title|eigentum|propriete|eigendom|propiedad|proprieta|capital|kapital|stammkapital"
-    r"|franco de port|free shipping|we accept|accepted|accepte|modes? de reglement|pouvez regler|payment terms?\b"
+    r"|franco de port|free shipping|we accept|accepted|accepte|modes? de reglement|pouvez regler"
     r"|ignore this if|disregard this if)"
 )
 """Standing terms that leave this payment as it is: late fees, retention of title, share capital, ways to pay."""
 ENQUIRY = re.compile(r"question|quer(?:y|ies)|[ei]nquir|fragen|einwande|vragen|terugvinden|pregunta|domande|keep this")
-HARMLESS = re.compile(
-    r"\b(?:bic|swift)\b|bank|sparkasse|thank|dank|merci|gracias|grazie|regards|sincerely|gru[ßs]|groet|dear|geehrte"
-    r"|cordial|signat"
+OTHER_SUBJECT = re.compile(
+    rf"{ENQUIRY.pattern}|\b(?:bic|swift)\b|bank|sparkasse"
+    # Greetings and contact.
+    r"|thank|dank|merci|gracias|grazie|regards|sincerely|gru[ßs]|groet|dear|geehrte|cordial|signat|pleasure|appreciate"
+    r"|look forward|freuen|welcome|season|holiday|feedback|review|newsletter|follow us|visit|besuch|contact|kontakt"
+    r"|ansprech|bearbeiter|support|\bhelp|hotline|tele[fp]|\b(?:tel|fax|phone|mobile?)\b|opening|\bhours|\buhr\b|horaire"
+    r"|offnungs|openings"
+    # The goods, and how they travel.
+    r"|deliver|\bship|dispatch|carrier|tracking|pack(?:ag|ing|ed)|pallet|weight|origin\b|made in|warehouse|\bstock"
+    r"|liefer|versand|verpack|gewicht|livr[ae]|expedi|emballage|lever(?:ing|d)|verzend|pakbon|entrega|consegna"
+    r"|warrant|garant|returns?\b|retour|claims?\b|shortage|damage|complain|reklam|reclam|klacht|certifi|zertifi"
+    r"|performed|provided|supplied|erbracht|ausgefuhrt|leistung|prestation|werkzaam|period|zeitraum"
+    r"|reason|motif|suite a|\bgrund\b|deemed|gelten|\bfrist"
+    # The firm, the law and the format.
+    r"|regist|director|geschaftsf|vorstand|aufsichtsrat|inhaber|gericht|\bsitz\b|siege|gerant|\b(?:hr[ab]|rcs|kvk|ape|naf)\b"
+    r"|sire[tn]|trading|member|licen[cs]|conditions|bedingungen|\bagb\b|\bcgv\b|voorwaarden|jurisdiction|\blaws?\b|privacy"
+    r"|datenschutz|copyright|\(c\)|e ?& ?oe|environment|umwelt|recycl|\b(?:vat|tax|ustg?\b|tva|btw|iva\b)|steuer"
+    r"|zugferd|factur-x|peppol|version|attach|enclos|anlage|anhang|unterlagen|annexe|bijlage"
 )
+"""What a sentence may be about, if it has no word about the payment, an account or the document's state."""
 IN_A_CLAUSE = re.compile(
     r"pa(?:y|ie|g[ao])\w*|paid|due|balances?|charged|received|cards?|credit|che(?:ck|que)s?|\w*zahlung\w*|regle\w+"
     r"|\w*betaling"
@@ -132,9 +168,12 @@ ADJUSTMENT = re.compile(
     r"discount|rabatt|nachlass|abschlag|zuschlag|basisbetrag|fracht|freight|shipping|remise|korting"
 )
 CARRIED = re.compile(r"forward|[bc]/f|ubertrag|report|transport|suma y sigue|riporto")
+PERIOD = re.compile(r"\bterms?\b.* \d+ days\W*$")
+OTHER_PAYEE = "payee abweichender zahlungsempfanger beneficiaire"
+"""Labels for one that the XML names. Its account is checked like any other."""
 PREPAYMENT = frozenset({"advance", "deposit", "anzahlung", "acompte", "solde"})
 
-_NOT_WORDS = re.compile(rf"{SIGN}|\S+@\S+|(?:www\.|https?:)\S+|\S*\d\S*")
+_NOT_WORDS = re.compile(rf"{SIGN}|\S+@\S+|(?:www\.|https?:)\S+|\S*\d\S*|\S+[./](?:pdf|png|jpe?g|xml|csv)\b")
 
 
 @lru_cache(maxsize=4096)
@@ -157,7 +196,8 @@ def payment_words(said: str) -> list[str]:
 def is_standing_term(sentence: str) -> bool:
     said = fold(sentence)
     early = DISCOUNT.search(said) and (DAYS.search(said) or DATE.search(said) or re.search(r"skonto|escompte", said))
-    return bool(early or CLAUSE.search(said))
+    # A few words and an amount, such as "Late fee 25.00", are a charge.
+    return bool(early or (CLAUSE.search(said) and (words_of(said)[3:] or re.search("[ck]apital|accept|free", said))))
 
 
 def _is_routine(word: str) -> bool:

@@ -1,4 +1,4 @@
-"""Accounts for a page's words: each stamp, heading and sentence about the payment must be a routine one."""
+"""Accounts for a page's words. A sentence passes only for a reason that is given here, and any other is left over."""
 
 import re
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from statistics import median
 from steps.payables.formats.page import vocabulary
 from steps.payables.formats.page.amounts import Amounts
 from steps.payables.formats.page.captions import role_of
+from steps.payables.formats.page.currencies import SIGN, code_of
 from steps.payables.formats.page.dates import DATE
 from steps.payables.formats.page.heading import is_title
 from steps.payables.formats.page.layout import Cell, Row, Text, fold
@@ -16,127 +17,161 @@ from steps.payables.formats.page.vocabulary import is_standing_term, unknown_wor
 from steps.payables.invoice import Invoice, Proposal
 
 _LARGE = 1.3
+_FEWEST_ROUTINE = 0.25
+_CODE = re.compile(r"(?<!\S)(?=\S*\d)[\w(+#][\w./:)-]{3,}(?: [\d()/-]+)*\.?$")
+_BARE_AMOUNT = re.compile(r"(?:pay|remit|send|due|zahlen|payer|betalen|pagare?):? \d+\W*$|\d ?%")
 
 
 class Wording:
-    """In a `hybrid` the XML says what the document is, so its page may be in any language."""
+    """`xml` is the text of a hybrid's XML, which vouches for the words that it has too."""
 
     def __init__(
-        self, text: Text, values: Proposal | Invoice, amounts: Amounts, parties: dict[Cell, bool], hybrid: bool
+        self, text: Text, values: Proposal | Invoice, amounts: Amounts, parties: dict[Cell, bool], xml: str
     ) -> None:
-        self._text, self._amounts, self._parties, self._hybrid = text, amounts, parties, hybrid
-        self._seller = values.seller or ""
-        names = (self._seller, getattr(values, "buyer", None), getattr(values, "payee", None))
-        self._names = set(words_of(" ".join(filter(None, names))))
-        self._own = self._names | set(words_of(" ".join(values.accounts)))
+        self._text, self._amounts, self._parties, self._currency = text, amounts, parties, values.currency
+        payee = getattr(values, "payee", None)
+        names = (
+            values.seller,
+            getattr(values, "buyer", None),
+            payee,
+            payee and vocabulary.OTHER_PAYEE,
+            *values.accounts,
+        )
+        self._own = set(words_of(" ".join(filter(None, names))))
+        self._prepaid = bool(values.prepaid)
         self._own |= vocabulary.PREPAYMENT if values.prepaid else set()
+        named = [*(cell.text for cell, sure in parties.items() if sure), *(row.text for row in amounts.lines), xml]
+        self._names = {word for each in named for word in re.findall(r"[^\W\d_]+", fold(each))}
         self._body = median([word.height for cell in text.cells for word in cell.words] or [0])
-        self._heading_styles = {_style(x) for x in text.cells if _is_label(x) and not unknown_words(x.text)}
         titles = (x for x in text.cells if is_title(x.text) and (x.height > self._body or not _is_numbering(x)))
         self._title_height = max((each.height for each in titles), default=0)
+        # A page in another language can only be audited for its figures, and for the words that the rules fear.
+        routine = sum(len(words_of(x.text)) - len(unknown_words(x.text)) for x in text.cells)
+        self._foreign = bool(xml) and routine < _FEWEST_ROUTINE * sum(len(words_of(x.text)) for x in text.cells)
+        self._hybrid = bool(xml)
 
     def unexplained(self) -> Iterator[tuple[Cell, str]]:
-        judged = set[Cell]()
         for cell in self._text.cells:
-            role = role_of(" ".join(words_of(cell.text)))
-            if is_title(cell.text) or (role and (role != "paid" or self._is_empty_or_captions(cell))):
+            if cell.paragraph[0] is not cell or self._is_caption(cell):
                 continue
-            if (self._unknown(cell.text) or self._outranks_the_title(cell)) and self._stands_out(cell):
-                yield cell, cell.text
-            elif _introduces(cell) and (value := cell.beside or cell.below):
-                if self._bears_on_payment(cell, said := f"{cell.text} {value.text}"):
-                    yield cell, said
-            elif cell not in judged and not _is_head(cell.row):
-                judged.update(cell.paragraph)
-                yield from ((cell, each) for each in cell.sentences if self._bears_on_payment(cell, each))
+            if _introduces(cell) and (value := cell.beside or cell.below):
+                sentences = [f"{cell.text} {value.text}"]
+            else:
+                sentences = cell.sentences
+            yield from ((cell, each) for each in sentences if not (is_title(each) or self._is_explained(cell, each)))
 
-    def _is_empty_or_captions(self, cell: Cell) -> bool:
-        """Whether words such as "Paid" are a caption among the sums, with its amount or with none."""
+    def _is_caption(self, cell: Cell) -> bool:
+        """Of a sum. "Paid" is one only among the sums, with its amount or with none."""
+        if (role := role_of(" ".join(words_of(cell.text)))) != "paid":
+            return bool(role) and not cell.paragraph[1:] and not vocabulary.STATE.search(cell.folded)
         rows = self._amounts.captioned
         among = {cell.row.index - 1, cell.row.index + 1} <= rows and len(cell.words) > 1
         amount = any(re.search(r"\d[.,]\d\d(?![.,/\d])", x.text) for x in (cell, cell.beside, cell.below) if x)
         return among or (cell.row.index in rows and amount)
 
-    def _unknown(self, said: str) -> list[str]:
-        return [word for word in unknown_words(said) if word not in self._own]
+    def _is_explained(self, cell: Cell, sentence: str) -> bool:
+        said = vocabulary.SET_PHRASE.sub(" ", fold(sentence))
+        unknown = [word for word in unknown_words(sentence) if word not in self._own]
+        prose = [word for word in unknown if re.search(rf"(?<!\S){re.escape(word)}\b", _lower_case(sentence))]
+        payment = set(filter(vocabulary.PAYMENT.match, words_of(said))) - self._own
+        unusual, bank = payment & set(unknown), vocabulary.BANK.search(said)
+        if _is_head(cell.row) and cell.height < _LARGE * min(each.height for each in cell.row.cells):
+            return True
+        if is_standing_term(sentence):
+            return not (bank and unknown) and all(map(vocabulary.IN_A_CLAUSE.fullmatch, unusual))
+        if self._is_item(cell, sentence):
+            return not (payment and prose[3:]) and (not unusual or cell.row in self._amounts.lines)
+        if self._changes_the_amount(cell, sentence) or self._outranks_the_title(cell):
+            return False
+        if not unknown:
+            return True
+        state = set(filter(vocabulary.STATE.fullmatch, unknown))
+        if vocabulary.PERIOD.search(said) and not (unusual or bank or state - {"changed"}):
+            return True
+        if unusual or state:
+            return False
+        if bank and not prose and (not payment or re.search(r"\d{4}", said)):
+            return True  # The names of a bank and a holder. The number that goes with them is checked.
+        if payment or (bank and prose[1:]) or (prose[1:] and self._names_a_firm(sentence)):
+            return False
+        if vocabulary.DOCUMENT.search(said) and not vocabulary.ENQUIRY.search(said):
+            return False
+        if set(unknown) <= self._names or COMPANY.fullmatch(sentence) or vocabulary.OTHER_SUBJECT.search(said):
+            return True
+        slogan = cell.row.index == 0 and words_of(said)[1:] and not sentence.isupper()
+        if slogan and cell.height * _LARGE <= self._title_height and not vocabulary.MESSAGE.search(said):
+            return True
+        if cell.height >= _LARGE * self._body:
+            return False
+        return self._foreign or self._describes(cell, said) or (not prose[2:] and self._is_a_particular(cell, sentence))
+
+    def _describes(self, cell: Cell, said: str) -> bool:
+        """Above the sums, a note on the work or a name may have any words, if it is no stamp and speaks to nobody."""
+        block = any(
+            x and _in_one_block(cell, x) and x.text.isupper() >= cell.text.isupper() for x in (cell.above, cell.below)
+        )
+        alone = not (block or said[:1].isdigit()) and (cell.text.isupper() or not words_of(said)[2:])
+        return cell.row.index < self._amounts.first_sum_row and not (alone or vocabulary.MESSAGE.search(said))
+
+    def _is_item(self, cell: Cell, sentence: str) -> bool:
+        """What is sold may have any name. Before and after the lines, a remark is told from it by its words."""
+        if cell.row not in self._amounts.table or cell.height >= _LARGE * self._body:
+            return False
+        first, last = self._amounts.lines[0], self._amounts.lines[-1]
+        if first.index <= cell.row.index <= last.index:
+            return True
+        message = cell.left < last.cells[0].left + 10 and vocabulary.MESSAGE.search(fold(sentence))
+        return not (message or any(map(vocabulary.STATE.fullmatch, words_of(sentence))))
+
+    def _changes_the_amount(self, cell: Cell, sentence: str) -> bool:
+        """As routine words can, with a share, a figure without cents or another currency."""
+        said = fold(sentence)
+        if vocabulary.TAX.search(cell.row.folded) or vocabulary.ADJUSTMENT.search(said) or not words_of(sentence):
+            return False
+        if self._prepaid and vocabulary.PREPAYMENT & set(words_of(sentence)):
+            return False
+        others = set(map(code_of, re.findall(SIGN, sentence))) - {None, self._currency}
+        return bool(_BARE_AMOUNT.search(said) or (others and self._currency and not self._hybrid))
 
     def _outranks_the_title(self, cell: Cell) -> bool:
         """Routine words can name another kind of document, such as "Purchase order"."""
-        own = not set(words_of(cell.text)) - self._names or cell in self._parties or cell.text.endswith(":")
-        label = cell.height < _LARGE * self._body and any(
-            re.search(r"\d", x.text) for x in (cell, cell.beside, cell.below) if x
-        )
+        own = not set(words_of(cell.text)) - self._own or cell in self._parties or cell.text.endswith(":")
+        numbered = any(re.search(r"\d", x.text) for x in (cell, cell.beside, cell.below) if x)
+        label = numbered and cell.height < _LARGE * self._body
         return cell.row.index < 8 and cell.height > self._title_height + 0.5 and not (own or label or self._hybrid)
 
-    def _stands_out(self, cell: Cell) -> bool:
-        """As a stamp or a heading does: in large type, or as a few words that belong to nothing around them."""
-        words = words_of(cell.text)
-        by_name = any(x and x.text == self._seller for x in (cell.above, cell.below))
-        on_top = cell.row.index == 0 and cell.height * _LARGE <= self._title_height
-        slogan = words[1:] and not cell.text.isupper() and self._title_height and (by_name or on_top)
-        if COMPANY.match(cell.text) or self._parties.get(cell) or slogan:
-            return False
-        if cell.height >= _LARGE * self._body:
-            return _style(cell) not in self._heading_styles or self._outranks_the_title(cell)
-        if cell.row in self._amounts.lines or _is_head(cell.row) or cell.paragraph[1:] or words[4:]:
-            return False
-        if re.search(r"[\d@:]|www|\w \w+ \w+\.$", DATE.sub("", cell.folded)) or vocabulary.HARMLESS.search(cell.folded):
-            return False
-        block = [x for x in (cell.above, cell.below) if x and _in_one_block(cell, x) and not is_title(x.text)]
-        block = [x for x in block if x.row.index not in self._amounts.captioned and not _labels_a_number(x)]
-        labels = (cell.before, cell.above if cell.above in block else None)
-        if any(x and (x.text.endswith(":") or (_is_label(x) and not unknown_words(x.text))) for x in labels):
-            return False
-        if cell.text.isupper() and len("".join(words)) > 3 and not (cell.text[0] == "(" and block):
-            return not any(x.text.isupper() and words_of(x.text) for x in block)
-        return not (
-            self._hybrid
-            or len("".join(words)) < 4
-            or _labels_a_number(cell)
-            or block
-            or cell.row in self._amounts.table
-        )
-
-    def _bears_on_payment(self, cell: Cell, sentence: str) -> bool:
-        """Whether it is about the payment, the account or the document, and says more than invoices routinely do."""
-        if is_title(sentence) or not (unknown := self._unknown(sentence)):
-            return False
-        said = vocabulary.SET_PHRASE.sub(" ", fold(sentence))
-        prose = [
-            fold(word)
-            for word in re.findall(r"[^\W\d_]{2,}", sentence)
-            if word.islower() and fold(word) in words_of(sentence)
-        ]
-        payment = [word for word in words_of(said) if vocabulary.PAYMENT.match(word) and word not in self._own]
-        unusual = set(payment) & set(unknown)
-        if cell.row in self._amounts.table and not is_standing_term(sentence):  # What is sold may have any name.
-            return bool(payment) and (len(prose) > 3 or (bool(unusual) and cell.row not in self._amounts.lines))
+    def _names_a_firm(self, sentence: str) -> bool:
         firms = (words_of(x[0]) for x in COMPANY.finditer(sentence) if not vocabulary.BANK.search(fold(x[0])))
-        if prose[1:] and any(firm[-2:-1] and firm[-2] not in self._names for firm in firms):
-            return True
-        about_bank = vocabulary.BANK.search(said)
-        if is_standing_term(sentence):
-            return bool(about_bank) or not all(map(vocabulary.IN_A_CLAUSE.fullmatch, unusual))
-        if about_bank and not unusual and not set(prose) & set(unknown) and (not payment or re.search(r"\d{4}", said)):
-            return False  # The names of a bank and a holder. The number that goes with them is checked.
-        share = "%" in said and cell.row.index >= self._amounts.total_row and not vocabulary.TAX.search(said)
-        if payment or share or (about_bank and prose[1:]):
-            return True
-        if vocabulary.DOCUMENT.search(said) and not vocabulary.ENQUIRY.search(said):
-            return True
-        # A sentence in another language could say anything.
-        foreign = len(prose) >= 3 and len(unknown) >= 0.85 * len(words_of(said))
-        return foreign and not self._hybrid and not self._parties.get(cell) and not vocabulary.HARMLESS.search(said)
+        return any(firm[-2:-1] and firm[-2] not in self._own for firm in firms)
+
+    def _is_a_particular(self, cell: Cell, sentence: str) -> bool:
+        """A label with its value, a code, or a line of an address."""
+        label, colon, value = sentence.partition(":")
+        if not colon and (near := next(filter(_is_label, (cell.before, cell.above)), None)):
+            label, value = near.text, sentence
+        elif not value and cell.beside and (colon or re.search(r"\d", cell.beside.text) or "  :" in cell.row.text):
+            value = cell.beside.text.lstrip(": ")
+        if (value or colon) and not vocabulary.REMARK.search(fold(label)):
+            among_sums = cell.row.index > self._amounts.first_sum_row - 2 and re.fullmatch(r"\W*\d{1,3}\W*", value)
+            return not among_sums and ("@" not in value or not unknown_words(label))
+        address = cell in self._parties and words_of(sentence)[1:] and sentence.istitle()
+        brief = len("".join(words_of(sentence))) < 4
+        return bool(brief or address or (_CODE.search(DATE.sub("", fold(sentence))) and not words_of(sentence)[4:]))
+
+
+def _lower_case(sentence: str) -> str:
+    """Those of its words that are no names."""
+    return fold(" ".join(word for word in sentence.split() if word.islower()))
 
 
 def _introduces(cell: Cell) -> bool:
     return bool(vocabulary.PAYEE.search(cell.folded) and vocabulary.PAYMENT.search(cell.folded)) and not cell.words[5:]
 
 
-def _is_label(cell: Cell) -> bool:
-    return bool(words_of(cell.text)) and not (
-        re.search(r"\d", cell.text) or is_title(cell.text) or COMPANY.match(cell.text)
-    )
+def _is_label(cell: Cell | None) -> bool:
+    if not cell or not words_of(cell.text) or re.search(r"\d", cell.text) or is_title(cell.text):
+        return False
+    return cell.text.endswith(":") or not (unknown_words(cell.text) or cell.words[3:] or role_of(cell.text))
 
 
 def _is_numbering(cell: Cell) -> bool:
@@ -144,25 +179,12 @@ def _is_numbering(cell: Cell) -> bool:
     return bool(cell.words[1:] or cell.text.endswith(":")) and not re.fullmatch(r"(?:tax|credit) \w+", cell.folded)
 
 
-def _labels_a_number(cell: Cell) -> bool:
-    value = cell.beside
-    if not value or value.left - cell.right > 150 or not _is_label(cell):
-        return False
-    return (
-        bool(re.match(r"\W*\w{0,4}\W?\d", value.text)) or cell.row.cells[cell.row.cells.index(cell) + 1].text[0] == ":"
-    )
+def _in_one_block(one: Cell, other: Cell) -> bool:
+    edges = (one.left - other.left, one.right - other.right, (one.left + one.right - other.left - other.right) / 2)
+    return abs(one.row.middle - other.row.middle) < 1.9 * min(one.height, other.height) and min(map(abs, edges)) < 6
 
 
 def _is_head(row: Row) -> bool:
     """Of any table."""
-    routine = sum(_is_label(cell) and not unknown_words(cell.text) for cell in row.cells)
-    return is_table_head(row) or (len(row.cells) > 2 and routine > 1 and not re.search(r"\d", row.text))
-
-
-def _style(cell: Cell) -> tuple[int, int]:
-    return round(cell.height), round(cell.left / 8)
-
-
-def _in_one_block(one: Cell, other: Cell) -> bool:
-    edges = (one.left - other.left, one.right - other.right, (one.left + one.right - other.left - other.right) / 2)
-    return abs(one.row.middle - other.row.middle) < 2.2 * max(one.height, other.height) and min(map(abs, edges)) < 6
+    routine = sum(bool(words_of(cell.text)) and not unknown_words(cell.text) for cell in row.cells)
+    return len(row.cells) > 2 and (is_table_head(row) or (routine > 1 and not re.search(r"\d", row.text)))
