@@ -7,7 +7,9 @@ import pytest
 from steps.payables.formats import check_proposal, read_data
 from steps.payables.invoice import Proposal
 from tests.payables.documents import Document
-from tests.payables.printing import printed
+from tests.payables.office import confirm, held
+from tests.payables.printing import ENGLISH, printed
+from tests.payables.test_outputs import rows
 
 PAGE = """
 Seller | | | INVOICE
@@ -98,3 +100,42 @@ def test_a_page_that_sets_no_time_to_pay_has_no_due_date():
 )
 def test_a_due_date_that_is_impossible_or_unclear_holds_the_invoice(words, doubt):
     assert doubt in read(more=words).doubts[0]
+
+
+@pytest.mark.slow
+def test_a_suppliers_earlier_bill_settles_its_next_ambiguous_date(start, office):
+    def receive(number, day):
+        page = ENGLISH.replace("2 March 2026", day).replace("Due date: | 1 April 2026", "").replace("PO-1", "PO-2")
+        page = page.replace("Observatory Ltd", "Observatory Ltd\nAkron, OH 44301")
+        (office.inbox / f"{number}.pdf").write_bytes(printed(page.replace("A-1", number)))
+
+    office.edit("suppliers.csv", "XX111,XX00 1111", "GB123456789,GB82WEST12345698765432")
+    receive("A-1", "02/17/2026")
+    receive("A-2", "03/04/2026")
+    receive("A-3", "03-04-2026")
+
+    run = start()
+
+    with office.open_erp() as erp:
+        assert [each.bill.issue_date for each in erp.bills()] == [date(2026, 2, 17), date(2026, 3, 4)]
+    assert "2026-03-04 or 2026-04-03" in held(run)["A-3.pdf"].preview["held because"]
+
+
+@pytest.mark.slow
+def test_a_due_date_or_terms_that_are_keyed_in_reach_the_export(start, office):
+    for name in "ab":
+        (office.inbox / f"{name}.pdf").write_bytes(
+            printed(ENGLISH.replace("Acme Anvils Ltd", name).replace("Due date: | 1 April 2026", ""))
+        )
+    office.edit("suppliers.csv", "XX00 1111", "GB82WEST12345698765432")
+    run = start()
+
+    for file, values in {"a.pdf": {"due_date": "2026-03-20"}, "b.pdf": {"terms": "Net 10", "number": "A-2"}}.items():
+        keyed = values | {"seller": "Acme Anvils Ltd", "order_reference": "PO-2"}
+        held(run)[file].approve(actor="ana", args={"bill": keyed})
+        run.wait(timeout=60)
+        confirm(run)
+
+    exported = rows(run, *run.output["export"])
+    assert [row["*DueDate"] for row in exported] == ["20/03/2026", "12/03/2026"]
+    assert "Terms: Net 10" in exported[1]["Description"]

@@ -99,7 +99,10 @@ class Amounts:
                 first -= 1
             indent = min(row.cells[0].left for row in rows[first : last + 1]) + 10
             while (wrap := rows[last].next) and wrap.index not in self.captioned:
-                if not rows[last].adjoins_next(4 if wrap.cells[0].left > indent else 1.9):
+                # Words that start at the margin under the last line may as well be a remark.
+                indented = wrap.cells[0].left > indent
+                listed = indented or wrap.cells[1:] or wrap.text[0].isdigit() or wrap.text[0].islower()
+                if not (listed and rows[last].adjoins_next(4 if indented else 1.9)):
                     break
                 last += 1
             table.update(rows[first : last + 1])

@@ -46,7 +46,7 @@ def audit(text: Text, values: Proposal | Invoice, xml: str = "") -> Audit:
     amounts, parties = Amounts(text, values), party_cells(text, values.seller)
     spots: dict[Row, str] = {}
     if values.net is not None and values.total is not None:
-        stated = {Decimal(each) for each in re.findall(r"\d{1,15}(?:\.\d{1,10})?", xml)}
+        stated = {Decimal(each) for each in re.findall(r"\d{1,15}\.\d{1,10}", xml)}
         spots = {cell.row: f"{AMOUNT}: {_spot(cell.row)}." for cell in amounts.unexplained(stated)}
     for cell, said in Wording(text, values, amounts, parties, xml).unexplained():
         spots.setdefault(cell.row, f"Unexplained wording: {_spot(cell.row, said)}.")

@@ -14,18 +14,20 @@ from steps.payables.formats.page.terms import DAYS, DISCOUNT
 
 _ROUTINE = """
 an and are as at be by each for from in is it its of on or our per the this to us we with within you your all above
-below following please kindly make send include use using when via must should will can days day date dated number
-no nr ref reference id code name details information info summary description item items qty quantity unit price rate
-amount amounts prices total subtotal net gross tax vat gst sales invoice invoices related incoterm incoterms germany
-france until immediate mail regulatory general bill billed billing ship shipping sold order purchase po customer client
+below following please kindly make send include use using when via must should will can days day date dated number no nr
+ref reference id code name details information info summary description item items qty quantity unit price rate amount
+amounts prices total subtotal net gross tax vat gst sales invoice invoices related incoterm incoterms germany france
+until immediate mail reg regulatory general bill billed billing ship shipping sold order purchase po customer client
 supplier seller vendor buyer address contact phone tel fax email web page notes note terms conditions payment payments
 pay payable due balance remit remittance instructions method methods bank banking account acct sort routing aba ach wire
 transfer bacs eft bsb swift bic iban branch check checks cheque cheques currency issue issued original commercial final
-upon strictly communication delivery services service goods charges registered office company registration
-project job attn attention full exempt included excluded incl excl respect
-appreciate prompt promptly timely any so that if have has end month eom after weeks quoting ensure show shown stated
-continued remarks comments message salesperson rep holder sum discount shipping freight handling taxable summary
-breakdown product products material materials labor labour hours work state city country zip street road suite floor
+upon strictly communication delivery services service goods charges registered office company registration project job
+attn attention full exempt included excluded incl excl respect appreciate prompt promptly timely any so that if have has
+end month eom after weeks quoting ensure show shown stated continued remarks comments message salesperson rep holder sum
+discount freight handling taxable breakdown product products material materials labor labour hours work state city
+country zip street sale website site online call team accounts department great nice good wonderful choosing shopping
+again soon see visit which who what about there here they their been do does also more further such under into than then
+these those every road suite floor
 
 der die das den dem des ein eine einer und oder im am auf aus bis zum zur zu bei mit von vom fur nach ab wir sie ihnen
 ihre ihr ihrer uns unser unsere unserer unseren ist sind bitte bitten innerhalb binnen tagen tage unten folgende
@@ -35,16 +37,20 @@ bankverbindung bankverbindungen verwendungszweck referenz datum nummer seite kun
 bestellung auftrag lieferung leistung leistungen entspricht gemaß gemass laut erlauben stellen berechnen positionen typ
 weitere codiert kategorie hinweis hinweise bemerkung bemerkungen betreff inhalt beschreibung art pos menge preis summe
 summen ust mwst steuer bedingungen informationen daten ziel form weise empfanger anschrift adresse wahrung sepa
-spatestens erhalt beleg positions aufschlusselung umsatz waren wert gesamt basis satz zuschlage abschlage rabatt ort
-zeit text bestell liefer blatt nummern deutschland stets immer obige untenstehende angegebenen genannten unserem ihren
+spatestens erhalt beleg positions aufschlusselung wird werden sich stehen gerne verfugung freundlichen es als auch durch
+uber dieser diese haben hat wie sowie umsatz waren wert gesamt basis satz zuschlage abschlage rabatt ort zeit text
+bestell liefer blatt nummern deutschland stets immer obige untenstehende angegebenen genannten unserem ihren
 
 le la les de du un une et ou au aux en par pour sur sous dans nous vous votre vos notre nos est merci veuillez ci
 dessous avant jours fin mois facture facturation paiement reglement regler payer virement bancaire bancaires banque
 compte coordonnees rib mode modes echeance limite montant montants numero commande livraison designation ht ttc tva
-reception marche liee immediat somme suivant collectee vente comptant rappeler indiquer ordre lors ce cette date reference euros joindre mentionner
+reception marche liee immediat somme suivant collectee vente comptant rappeler indiquer ordre lors ce cette date
+reference euros joindre sont ces qui que avec tout toute toutes generales mentionner
 
 het een van op aan voor met naar wij uw ons onze te dagen graag gelieve verzoeken factuur bedrag betalen betaling
-voldoen je jouw rekening onder vermelding ovv btw totaal klant termijn gegevens pagina blad bij vermelden binnen nummer datum overmaken na verzoek vriendelijk nederland
+voldoen je jouw rekening onder vermelding ovv btw totaal klant termijn gegevens onderstaande bovenstaande onderstaand
+debiteur zijn heeft neem dan ook kunt alle pagina blad bij vermelden binnen nummer datum overmaken na verzoek
+vriendelijk nederland
 
 el los las del al por para con su nuestra favor dias factura pago pagar forma emision transferencia bancaria cuenta
 banco pedido importe fecha vencimiento cliente datos condiciones iva
@@ -55,9 +61,11 @@ condizioni coordinate bancarie totale
 ROUTINE = frozenset(_ROUTINE.split())
 
 SET_PHRASE = re.compile(
-    r"thank(?:s| you)(?: for your (?:business|order|custom|prompt payment)|\W*$)|\b(?:be|is) (?:paid|received|settled|made)"
+    r"thank(?:s| you)(?: for your (?:business|order|custom|prompt payment)|\W*$)|\b(?:be"
+    r"|is) (?:paid|received|settled|made)"
     r"(?= (?:within|by|to|in|payable))|(?:on|of) receipt|no later than|ohne (?:abzug|abschlag)|without deduction"
-    r"|mit dieser rechnung(?=.* berechne)|this invoice (?:covers|is for)|computer.generated|do not hesitate|(?<=us )dollars"
+    r"|mit dieser rechnung(?=.* berechne)|this invoice (?:covers|is for)|computer.generated"
+    r"|do not hesitate|(?<=us )dollars"
     r"|(?:vielen )?dank fur ihren? (?:auftrag|bestellung|einkauf)|(?:tva|vat)[ \d%]* (?:acquittee|payee) sur les \w+"
     r"|(?:es bestehen )?(?:rabatt|entgeltminderung)\w*.{0,40}bonusvereinbarungen|(?:pas d'|aucun |sans )escompte.*"
     r"|reverse charge|steuerschuldnerschaft des leistungsempfangers|btw verlegd|autoliquidation"
@@ -68,32 +76,38 @@ SET_PHRASE = re.compile(
 
 PAYMENT = re.compile(
     r"\b(?:\w*pa(?:y(?:s|ments?|able|ee|ing|pal|out)?|id)\b|remit|settle|ow(?:e[ds]?|ing)\b|due\b|balance|funds|money"
-    r"|cash|che(?:ck|que)s?\b|card\b|debit|credit"
+    r"|cash|che(?:ck|que)s?\b|card\b|debit(?!eur|or)|credit"
     r"|charged|collect|deduct|less\b|deposit|retain|retent|with[h]|offset|refund|waive|assign|factor(?:ing|ed|s)?\b"
     r"|receiv|receipt|benefici|status|proceeds|wire\b|transfer"
     r"|\w*zahl(?:ung|bar|en|t|e\b)|\w*uberw[ie]|beglich|begleich|abgebucht|abbuch|lastschrift|eingezogen|einzug"
     r"|abg?e?tret"
     r"|forderung|einbehalt|verrechn|guthaben|abz[ug]|erhalten"
-    r"|paie|paye[rsz]?\b|payee|regl[ée]|vire[rm]|vers[ée]|prelev|acquitt|acompte|retenue|cede|cession|creance|subrog"
+    r"|paie|paye[rsz]?\b|payee|regl[ée]|vire[rm]|vers[ée]|prelev|acquitt|solde|acompte|retenue|cede"
+    r"|cession|creance|subrog"
     r"|affactur"
     r"|\w*beta+l|vold[oa]|overma|incass|afgeschreven|verreken|gecedeerd|vordering|ontvangen"
     r"|pag[aou](?!ina)|abon[ao]|cobr|ingres|domicili|retenc|bonifico|sald[oa]|addebit|riten|acconto|anticip)\w*"
 )
 """The subject of payment, whatever is said of it."""
 BANK = re.compile(
-    r"\b(?:\w*bank|banq|banc[ao]|account|acct|a/c|kto|giro|(?!skonto)\w*konto|compte|\w*rekening|cuenta|conto|iban)\w*"
+    r"\b(?:\w*bank|banq|banc[ao]|account(?!s\b)|acct|a/c|kto|giro|(?!skonto)\w*konto|compte"
+    r"|\w*rekening|cuenta|conto|iban)\w*"
 )
 DOCUMENT = re.compile(r"\b(?:(?:invoice|bill)(?! to\b)|rechnung|facture|factuur|factura|fattura|documento?|dokument)\b")
 STATE = re.compile(
-    r"cop(?:y|ie|ia)|kopie|dupli[ck]a\w*|zweitschrift|reprint\w*|draft|entwurf|brouillon|concept|borrador|bozza|specimen"
-    r"|pro ?forma|preliminary|provisional|vorlaufig\w*|cancel\w*|void\w*|storn\w*|an+ul+[aeé]\w*|vervallen|ungultig|invalid"
-    r"|withdrawn|supersede\w*|replace[sd]|ersetzt|remplace|vervangt|\w*korrektur|corrected|revised|amended|error|disput\w*"
+    r"cop(?:y|ie|ia)|kopie|dupli[ck]a\w*|zweitschrift|reprint\w*|draft|entwurf|brouillon|concept"
+    r"|borrador|bozza|specimen"
+    r"|pro ?forma|preliminary|provisional|vorlaufig\w*|cancel\w*|void\w*|storn\w*|an+ul+[aeé]\w*"
+    r"|vervallen|ungultig|invalid"
+    r"|withdrawn|supersede\w*|replace[sd]|ersetzt|remplace|vervangt|\w*korrektur|corrected|revised"
+    r"|amended|error|disput\w*"
     r"|ignore|disregard|reminder|\w*mahnung|rappel|herinnering|already|bereits|deja|reeds|instead|changed|moved|nothing"
     r"|geandert|gewijzigd|free|gratis|kostenlos|gratuit\w*|half|halfte|helft|moitie|instal+ments?|raten|only|nur|niet"
 )
 """What says that a document is not to be paid as it stands. No subject, label or place makes such a word harmless."""
 MESSAGE = re.compile(
-    r"\b(?:we|our|us|your?|please|this|these|now|until|not?|notice|all|wir|unser\w*|ihre?\w?|bitte|diese\w?|jetzt|nicht|keine?"
+    r"\b(?:we|our|us|your?|please|this|these|now|until|not?|notice|all|wir|unser\w*|ihre?\w?|bitte"
+    r"|diese\w?|jetzt|nicht|keine?"
     r"|alle|erst|nous|vous|[nv]otre|merci|cette|pas|sans|wij|onze?|uw?|graag|deze|geen|nuestr[ao]|su|esta|nostr[ao])\b"
     r"|(?<![\w.,/-])\d{2,3} (?:for|off|less|back|extra|more)\b"
 )
@@ -112,25 +126,31 @@ CLAUSE = re.compile(
 """Standing terms that leave this payment as it is: late fees, retention of title, share capital, ways to pay."""
 ENQUIRY = re.compile(r"question|quer(?:y|ies)|[ei]nquir|fragen|einwande|vragen|terugvinden|pregunta|domande|keep this")
 OTHER_SUBJECT = re.compile(
-    rf"{ENQUIRY.pattern}|\b(?:bic|swift)\b|bank|sparkasse"
+    rf"{ENQUIRY.pattern}"
     # Greetings and contact.
     r"|thank|dank|merci|gracias|grazie|regards|sincerely|gru[ßs]|groet|dear|geehrte|cordial|signat|pleasure|appreciate"
-    r"|look forward|freuen|welcome|season|holiday|feedback|review|newsletter|follow us|visit|besuch|contact|kontakt"
-    r"|ansprech|bearbeiter|support|\bhelp|hotline|tele[fp]|\b(?:tel|fax|phone|mobile?)\b|opening|\bhours|\buhr\b|horaire"
+    r"|choosing|look forward|freuen|welcome|season|holiday|feedback|review|newsletter|follow us"
+    r"|visit|besuch|contact|kontakt"
+    r"|ansprech|bearbeiter|support|\bhelp|hotline|tele[fp]|\b(?:tel|fax|phone|mobile?)\b|opening"
+    r"|\bhours|\buhr\b|horaire"
     r"|offnungs|openings"
     # The goods, and how they travel.
     r"|deliver|\bship|dispatch|carrier|tracking|pack(?:ag|ing|ed)|pallet|weight|origin\b|made in|warehouse|\bstock"
     r"|liefer|versand|verpack|gewicht|livr[ae]|expedi|emballage|lever(?:ing|d)|verzend|pakbon|entrega|consegna"
     r"|warrant|garant|returns?\b|retour|claims?\b|shortage|damage|complain|reklam|reclam|klacht|certifi|zertifi"
-    r"|performed|provided|supplied|erbracht|ausgefuhrt|leistung|prestation|werkzaam|period|zeitraum"
-    r"|reason|motif|suite a|\bgrund\b|deemed|gelten|\bfrist"
-    # The firm, the law and the format.
-    r"|regist|director|geschaftsf|vorstand|aufsichtsrat|inhaber|gericht|\bsitz\b|siege|gerant|\b(?:hr[ab]|rcs|kvk|ape|naf)\b"
-    r"|sire[tn]|trading|member|licen[cs]|conditions|bedingungen|\bagb\b|\bcgv\b|voorwaarden|jurisdiction|\blaws?\b|privacy"
-    r"|datenschutz|copyright|\(c\)|e ?& ?oe|environment|umwelt|recycl|\b(?:vat|tax|ustg?\b|tva|btw|iva\b)|steuer"
-    r"|zugferd|factur-x|peppol|version|attach|enclos|anlage|anhang|unterlagen|annexe|bijlage"
+    r"|\bworks?\b|carried|performed|provided|supplied|erbracht|ausgefuhrt|leistung|prestation|werkzaam|period|zeitraum"
 )
-"""What a sentence may be about, if it has no word about the payment, an account or the document's state."""
+"""What a sentence may be about, if it has few unknown words besides, and none on the payment or the document."""
+FORMALITY = re.compile(
+    r"\b(?:bic|swift)\b|bank|sparkasse|reason|motif|suite a|\bgrund\b|deemed|gelten|\bfrist"
+    r"|regist|director|geschaftsf|vorstand|aufsichtsrat|inhaber|gericht|\bsitz\b|siege|gerant"
+    r"|\b(?:hr[ab]|rcs|kvk|ape|naf)\b"
+    r"|sire[tn]|trading|member|licen[cs]|conditions|bedingungen|\bagb\b|\bcgv\b|voorwaarden"
+    r"|jurisdiction|\blaws?\b|privacy"
+    r"|datenschutz|copyright|\(c\)|e ?& ?oe|environment|umwelt|recycl|\b(?:vat|tax|ustg?\b|tva|btw|iva\b)|steuer"
+    r"|zugferd|factur-x|peppol|version|attachments|anlagen|unterlagen|annexes|bijlagen"
+)
+"""The firm, the law and the format. Such a sentence may have any number of unknown words."""
 IN_A_CLAUSE = re.compile(
     r"pa(?:y|ie|g[ao])\w*|paid|due|balances?|charged|received|cards?|credit|che(?:ck|que)s?|\w*zahlung\w*|regle\w+"
     r"|\w*betaling"
@@ -146,7 +166,7 @@ OTHER_NUMBER = re.compile(
     r"|customer|client|kunde|klant|debtor|vendor|supplier|lieferant|member|invoice|inv\b|\w*rechnung|factu|fattura"
     r"|credit note"
     r"|order|ord\b|p\.? ?o\b|bestell|auftrag|commande|pedido|ordine|quot|angebot|devis|offerte|contra[ct]|vertrag"
-    r"|dossier"
+    r"|dossier|cost cent|kostenstelle"
     r"|deliver|liefer|livraison|pakbon|shipment|tracking|waybill|consign|job|proje[ck]t|ticket|case\b|policy"
     r"|licen[cs]e|meter"
     r"|seri[ae]|s/n|item|part\b|art\b|artikel|sku|lot\b|batch|ref\b|referen|communication|zeichen|verwendungszweck"

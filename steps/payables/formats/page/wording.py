@@ -17,6 +17,8 @@ from steps.payables.formats.page.vocabulary import is_standing_term, unknown_wor
 from steps.payables.invoice import Invoice, Proposal
 
 _LARGE = 1.3
+_SMALL_PRINT = 12
+"""From this many words on, a sentence on another subject may have any number that are unknown."""
 _FEWEST_ROUTINE = 0.25
 _CODE = re.compile(r"(?<!\S)(?=\S*\d)[\w(+#][\w./:)-]{3,}(?: [\d()/-]+)*\.?$")
 _BARE_AMOUNT = re.compile(r"(?:pay|remit|send|due|zahlen|payer|betalen|pagare?):? \d+\W*$|\d ?%")
@@ -63,7 +65,11 @@ class Wording:
     def _is_caption(self, cell: Cell) -> bool:
         """Of a sum. "Paid" is one only among the sums, with its amount or with none."""
         if (role := role_of(" ".join(words_of(cell.text)))) != "paid":
-            return bool(role) and not cell.paragraph[1:] and not vocabulary.STATE.search(cell.folded)
+            return (
+                bool(role)
+                and not cell.paragraph[1:]
+                and not (role == "due" and self._changes_the_amount(cell, cell.text))
+            )
         rows = self._amounts.captioned
         among = {cell.row.index - 1, cell.row.index + 1} <= rows and len(cell.words) > 1
         amount = any(re.search(r"\d[.,]\d\d(?![.,/\d])", x.text) for x in (cell, cell.beside, cell.below) if x)
@@ -79,49 +85,48 @@ class Wording:
             return True
         if is_standing_term(sentence):
             return not (bank and unknown) and all(map(vocabulary.IN_A_CLAUSE.fullmatch, unusual))
-        if self._is_item(cell, sentence):
+        state = set(filter(vocabulary.STATE.fullmatch, unknown))
+        large = cell.height >= _LARGE * self._body
+        if (
+            cell.row in self._amounts.table
+            and not large
+            and not (state and cell.row.index > self._amounts.lines[-1].index)
+        ):
+            # What is sold may have any name.
             return not (payment and prose[3:]) and (not unusual or cell.row in self._amounts.lines)
         if self._changes_the_amount(cell, sentence) or self._outranks_the_title(cell):
             return False
         if not unknown:
             return True
-        state = set(filter(vocabulary.STATE.fullmatch, unknown))
         if vocabulary.PERIOD.search(said) and not (unusual or bank or state - {"changed"}):
             return True
         if unusual or state:
             return False
-        if bank and not prose and (not payment or re.search(r"\d{4}", said)):
+        if bank and not prose and re.search(r"\d{4}" if payment else r"ban[kqc]|\d|:|holder|inhaber", cell.row.folded):
             return True  # The names of a bank and a holder. The number that goes with them is checked.
         if payment or (bank and prose[1:]) or (prose[1:] and self._names_a_firm(sentence)):
             return False
         if vocabulary.DOCUMENT.search(said) and not vocabulary.ENQUIRY.search(said):
             return False
-        if set(unknown) <= self._names or COMPANY.fullmatch(sentence) or vocabulary.OTHER_SUBJECT.search(said):
+        strange = [word for word in unknown if word not in self._names and not vocabulary.OTHER_SUBJECT.search(word)]
+        length = len(words_of(sentence))
+        aside = vocabulary.OTHER_SUBJECT.search(said) and (3 * len(strange) <= length or length >= _SMALL_PRINT)
+        if aside or not strange or vocabulary.FORMALITY.search(said) or COMPANY.fullmatch(sentence):
             return True
         slogan = cell.row.index == 0 and words_of(said)[1:] and not sentence.isupper()
         if slogan and cell.height * _LARGE <= self._title_height and not vocabulary.MESSAGE.search(said):
             return True
-        if cell.height >= _LARGE * self._body:
+        if large:
             return False
         return self._foreign or self._describes(cell, said) or (not prose[2:] and self._is_a_particular(cell, sentence))
 
     def _describes(self, cell: Cell, said: str) -> bool:
         """Above the sums, a note on the work or a name may have any words, if it is no stamp and speaks to nobody."""
-        block = any(
-            x and _in_one_block(cell, x) and x.text.isupper() >= cell.text.isupper() for x in (cell.above, cell.below)
-        )
-        alone = not (block or said[:1].isdigit()) and (cell.text.isupper() or not words_of(said)[2:])
+        block = any(x and _in_one_block(cell, x) and x.row not in self._amounts.lines for x in (cell.above, cell.below))
+        labelled = _is_label(cell.before) or _is_label(cell.above)
+        tied = labelled or re.search(r"\d", said) or self._names & set(unknown_words(said))
+        alone = not (block or said[:1].isdigit() or (tied and words_of(said)[2:] and not cell.text.isupper()))
         return cell.row.index < self._amounts.first_sum_row and not (alone or vocabulary.MESSAGE.search(said))
-
-    def _is_item(self, cell: Cell, sentence: str) -> bool:
-        """What is sold may have any name. Before and after the lines, a remark is told from it by its words."""
-        if cell.row not in self._amounts.table or cell.height >= _LARGE * self._body:
-            return False
-        first, last = self._amounts.lines[0], self._amounts.lines[-1]
-        if first.index <= cell.row.index <= last.index:
-            return True
-        message = cell.left < last.cells[0].left + 10 and vocabulary.MESSAGE.search(fold(sentence))
-        return not (message or any(map(vocabulary.STATE.fullmatch, words_of(sentence))))
 
     def _changes_the_amount(self, cell: Cell, sentence: str) -> bool:
         """As routine words can, with a share, a figure without cents or another currency."""
@@ -131,7 +136,7 @@ class Wording:
         if self._prepaid and vocabulary.PREPAYMENT & set(words_of(sentence)):
             return False
         others = set(map(code_of, re.findall(SIGN, sentence))) - {None, self._currency}
-        return bool(_BARE_AMOUNT.search(said) or (others and self._currency and not self._hybrid))
+        return bool(_BARE_AMOUNT.search(said) or (self._currency and {str(x).lower() for x in others} - self._names))
 
     def _outranks_the_title(self, cell: Cell) -> bool:
         """Routine words can name another kind of document, such as "Purchase order"."""
@@ -151,11 +156,11 @@ class Wording:
             label, value = near.text, sentence
         elif not value and cell.beside and (colon or re.search(r"\d", cell.beside.text) or "  :" in cell.row.text):
             value = cell.beside.text.lstrip(": ")
-        if (value or colon) and not vocabulary.REMARK.search(fold(label)):
+        if (value or colon) and not words_of(label)[4:] and not vocabulary.REMARK.search(fold(label)):
             among_sums = cell.row.index > self._amounts.first_sum_row - 2 and re.fullmatch(r"\W*\d{1,3}\W*", value)
             return not among_sums and ("@" not in value or not unknown_words(label))
         address = cell in self._parties and words_of(sentence)[1:] and sentence.istitle()
-        brief = len("".join(words_of(sentence))) < 4
+        brief = len("".join(words_of(sentence))) < (5 if sentence[0] == "(" else 3)
         return bool(brief or address or (_CODE.search(DATE.sub("", fold(sentence))) and not words_of(sentence)[4:]))
 
 
@@ -181,7 +186,8 @@ def _is_numbering(cell: Cell) -> bool:
 
 def _in_one_block(one: Cell, other: Cell) -> bool:
     edges = (one.left - other.left, one.right - other.right, (one.left + one.right - other.left - other.right) / 2)
-    return abs(one.row.middle - other.row.middle) < 1.9 * min(one.height, other.height) and min(map(abs, edges)) < 6
+    alike = abs(one.height - other.height) < 0.3 * one.height and other.text.isupper() >= one.text.isupper()
+    return alike and abs(one.row.middle - other.row.middle) < 2.2 * one.height and min(map(abs, edges)) < 6
 
 
 def _is_head(row: Row) -> bool:
