@@ -123,7 +123,9 @@ class Wording:
     def _describes(self, cell: Cell, said: str) -> bool:
         """Above the sums, a note on the work or a name may have any words, if it is no stamp and speaks to nobody."""
         block = any(x and _in_one_block(cell, x) and x.row not in self._amounts.lines for x in (cell.above, cell.below))
-        labelled = _is_label(cell.before) or _is_label(cell.above)
+        # In a form, a label may stand at the left of the row before or after its value.
+        near = self._text.rows[max(cell.row.index - 1, 0) : cell.row.index + 2]
+        labelled = any(_is_label(row.cells[0]) and row.cells[0].right < cell.left for row in near)
         tied = labelled or re.search(r"\d", said) or self._names & set(unknown_words(said))
         alone = not (block or said[:1].isdigit() or (tied and words_of(said)[2:] and not cell.text.isupper()))
         return cell.row.index < self._amounts.first_sum_row and not (alone or vocabulary.MESSAGE.search(said))
@@ -187,7 +189,7 @@ def _is_numbering(cell: Cell) -> bool:
 def _in_one_block(one: Cell, other: Cell) -> bool:
     edges = (one.left - other.left, one.right - other.right, (one.left + one.right - other.left - other.right) / 2)
     alike = abs(one.height - other.height) < 0.3 * one.height and other.text.isupper() >= one.text.isupper()
-    return alike and abs(one.row.middle - other.row.middle) < 2.2 * one.height and min(map(abs, edges)) < 6
+    return alike and not is_table_head(other.row) and min(map(abs, edges)) < 6
 
 
 def _is_head(row: Row) -> bool:
