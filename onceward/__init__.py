@@ -18,7 +18,7 @@ if typing.TYPE_CHECKING:
         OncewardError,
     )
     from onceward.base.redaction import redact
-    from onceward.definitions.agent import Agent, Schedule, Throttle
+    from onceward.definitions.agent import Agent, Schedule, SharedLimit, Throttle
     from onceward.definitions.approval import Approval, Principal, default_approvers
     from onceward.definitions.context import Context
     from onceward.definitions.effects import NOT_DONE, Keyed, Read, Reconciled, ToolError, Transactional
@@ -73,6 +73,7 @@ __all__ = [
     "Reconciled",
     "Run",
     "Schedule",
+    "SharedLimit",
     "Signal",
     "Start",
     "Steer",
@@ -128,6 +129,7 @@ _MODULES = {
     "Reconciled": "definitions.effects",
     "Run": "app.run",
     "Schedule": "definitions.agent",
+    "SharedLimit": "definitions.agent",
     "Signal": "definitions.webhooks",
     "Start": "definitions.webhooks",
     "Steer": "definitions.webhooks",

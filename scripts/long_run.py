@@ -21,7 +21,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from onceward import Agent, Read, tool
-from onceward.engines.events import Event, Events, Segment
+from onceward.engines.events import Event, Events
+from onceward.engines.segments import Segment
 from onceward.models import FunctionModel, Reply, Turn, call, reply
 from tests.support.inngest_server import InngestServer
 from tests.support.site import Site

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -123,3 +124,14 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if _SLOW_TOGETHER.search(item.nodeid):
             item.add_marker(pytest.mark.slow)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each reason to skip, and not one for each test."""
+    reasons = Counter(each.longrepr[2].removeprefix("Skipped: ") for each in terminalreporter.stats.get("skipped", ()))
+    if reasons:
+        terminalreporter.section("skipped")
+    for reason, count in reasons.most_common():
+        terminalreporter.line(f"{count:5}  {reason}")
+    if terminalreporter.config.option.markexpr == "not slow":
+        terminalreporter.line("The slow tests were left out. To run them: scripts/test -m slow")

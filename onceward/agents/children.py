@@ -28,6 +28,7 @@ def new_run(ledger: Ledger, agent: Agent, value: Any, tenant: str, **details: An
     details["depth_left"] = min(agent.max_depth, details.get("depth_left", agent.max_depth))
     details |= {"max_children": agent.max_children, "driver": agent.driver, "undo_on": agent.undo_on}
     details.setdefault("title", agent.title_of(value))
+    details["priority"] = agent.priority_of(value)
     started = f.RunStarted(agent=agent.name, input=content, limits=limits, **details)
     run_id, key_digest = new_run_id(), started.key and fingerprint(started.key)
     row = RunRow.first(run_id, tenant, agent.name, key_digest=key_digest, input_digest=fingerprint(value))

@@ -85,7 +85,10 @@ class Application:
         self._files = BlobFiles(self._ledger.blobs)
         self._connections: Connections | None = None
         self._tokens = Tokens(self._ledger.database)
-        self._services.periodic_tasks.append(ScheduleRunner(self._ledger, everyone, self.start).tick)
+        schedules = ScheduleRunner(self._ledger, everyone, self.start)
+        self._services.periodic_tasks.append(schedules.tick)
+        self._services.crons += schedules.crons()
+        self._services.invoked = self._invoked
 
     @property
     def functions(self) -> "list[inngest.Function[Any]]":
@@ -168,6 +171,11 @@ class Application:
             return self.start(agent, input, key=default_key if key is None else key, **options)
 
         return Invocation(self._services, ctx, step_id, self._agent(agent), start).result()
+
+    def _invoked(self, ctx: "inngest.ContextSync", agent: Agent) -> Any:
+        from onceward.app.invoke import asked_of
+
+        return self.invoke(ctx, "start", agent, **asked_of(agent, ctx.event.data))
 
     def run(self, run_id: str, *, tenant: str | None = None, viewer: str | None = None) -> Run:
         """By id. With `tenant`, another tenant's run is not found; with `viewer`, another's private run is refused."""
@@ -284,7 +292,7 @@ class Application:
         return Verification(runs, facts, faults, warnings)
 
     def sweep(self) -> dict[str, int]:
-        """Revive whatever is overdue, and start what is scheduled. Call it each minute from outside Inngest too."""
+        """Revive whatever is overdue, and start what is scheduled. For a scheduler to call each minute."""
         counts = self._services.sweep()
         if self._logs_metrics:
             print(for_cloudwatch(self.metrics(), self._services.name), flush=True)

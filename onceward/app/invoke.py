@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
@@ -20,6 +20,20 @@ from onceward.state.decide import ENDED
 from onceward.state.facts import Content
 
 _FIRST_WAIT, _LONGEST_WAIT = 60, 86400
+_FIELDS = ("input", "key", "tenant", "actor", "deadline")
+
+
+def asked_of(agent: Agent, data: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of a run, from the data with which its agent's function was invoked."""
+    if agent.driver == "call":
+        raise inngest.NonRetriableError("An open tool cannot be invoked from here. Use app.call or POST /v1/calls.")
+    asked = {name: value for name, value in data.items() if name != "_inngest"}
+    if unknown := next((name for name in asked if name not in _FIELDS), None):
+        raise inngest.NonRetriableError(
+            f'A run has no option {unknown!r:.80}. Invoke {agent.name} with {{"data": {{"input": ...}}}}, '
+            f"and if you like {', '.join(_FIELDS[1:])}."
+        )
+    return asked
 
 
 class Invocation:

@@ -28,7 +28,7 @@ from onceward.definitions.approval import Roles
 from onceward.definitions.context import Context
 from onceward.definitions.tool import AnyTool
 from onceward.definitions.toolbox import Credentials
-from onceward.engines.events import EndingOutboxHandler, Event, Events, InngestEngine, Subscription
+from onceward.engines.events import Cron, EndingOutboxHandler, Event, Events, InngestEngine, Send, Subscription
 from onceward.engines.local import LocalEngine
 from onceward.engines.steps import Steps
 from onceward.ledger.blobs import Blobs, FolderBlobs
@@ -143,7 +143,7 @@ class Services:
         self.own_client = client is None
         self.is_local = client is None and not (_dev_server() or any(map(setting, SERVER_VARIABLES)))
         check_production(settings, client, local=self.is_local, dev=client is None and _dev_server())
-        self.send_events: Callable[[Sequence[Event]], None] | None = None
+        self.send_events: Send | None = None
         """Sends events in the SDK's place."""
         self.skip_schedules = False
         """The process is here for one run and will soon be gone, so its engine starts nothing on a schedule."""
@@ -154,13 +154,17 @@ class Services:
         self.closers: list[Callable[[], None]] = []
         """Called once the engine has stopped."""
         self.subscriptions: list[Subscription] = []
+        self.crons: list[Cron] = []
+        self.invoked: Callable[[inngest.ContextSync, Agent], Any]
+        """Starts a run of an agent whose function was invoked, and returns its output."""
         grace = duration("ONCEWARD_GRACE", 0.5 if self.is_local else 10)
         watchdog = None if setting("ONCEWARD_WATCHDOG") == "off" else duration("ONCEWARD_WATCHDOG", 120)
         timeouts = Timeouts(duration("ONCEWARD_LEASE", 30), grace, 10 * grace, self.is_local, watchdog)
         self.ledger = Ledger(Database(settings.database_url), _blobs(settings.blobs), timeouts)
         self.indexer = Indexer(self.ledger)
         by_name = {name: agent for agent in agents for name in agent.names}
-        self.inngest = InngestEngine(self.ledger, Events(name, frozenset(by_name)), self._send)
+        sweeps = not switch("ONCEWARD_OUTSIDE_SWEEP", False)
+        self.inngest = InngestEngine(self.ledger, Events(name, frozenset(by_name)), self._send, sweeps=sweeps)
         self.local = LocalEngine(self.ledger, by_name)
         """Never opened unless it is the engine."""
         self.dispatcher = Dispatcher(self.ledger, self.local if self.is_local else self.inngest)
@@ -193,7 +197,15 @@ class Services:
         from onceward.engines.inngest import build_functions
 
         return build_functions(
-            self.client, self._agents, self.ledger, self.steps, self.inngest, self.sweep, self.subscriptions
+            self.client,
+            self._agents,
+            self.ledger,
+            self.steps,
+            self.inngest,
+            self.sweep,
+            self.subscriptions,
+            self.crons,
+            self.invoked,
         )
 
     def work(self) -> None:
@@ -212,12 +224,9 @@ class Services:
 
     def dashboard_links(self, run_id: str) -> list[tuple[int, str]]:
         """The run's latest segments in Inngest's dashboard, newest first."""
-        if self.is_local:
+        if self.is_local or not (page := self._dashboard_page()):
             return []
-        run, origin = self.ledger.row(run_id), self.client.api_origin.rstrip("/")
-        page = f"{origin}/run?runID="
-        if urlsplit(origin).hostname == "api.inngest.com":
-            page = f"https://app.inngest.com/env/{quote(self.client.env or 'production', safe='')}/runs/"
+        run = self.ledger.row(run_id)
         numbers = range(run.segment, max(run.segment - _SEGMENTS_LINKED, 0), -1)
         with self.ledger.database.read() as connection:
             owners = [(number, recall(connection, run.tenant, "segment", [run_id, number])) for number in numbers]
@@ -253,19 +262,26 @@ class Services:
         self.ledger.database.close()
         threads.dismiss_idle()
 
+    def _dashboard_page(self) -> str | None:
+        """Only for a dev server is the address at which the app reaches Inngest also the one at which people do."""
+        if origin := setting("ONCEWARD_DASHBOARD_URL"):
+            return f"{origin.rstrip('/')}/run?runID="
+        if urlsplit(self.client.api_origin).hostname == "api.inngest.com":
+            return f"https://app.inngest.com/env/{quote(self.client.env or 'production', safe='')}/runs/"
+        return None if self.client.is_production else f"{self.client.api_origin.rstrip('/')}/run?runID="
+
     def _make_client(self) -> "inngest.Inngest":
         import inngest
 
         # Said outright, because the SDK takes any odd value of INNGEST_DEV as leave to skip signatures.
         return inngest.Inngest(app_id=self.name, is_production=not _dev_server(), request_timeout=5000)
 
-    def _send(self, events: Sequence[Event]) -> None:
+    def _send(self, events: Sequence[Event]) -> list[str]:
         if self.send_events:
-            self.send_events(events)
-        else:
-            from onceward.engines.inngest import as_inngest
+            return self.send_events(events)
+        import inngest
 
-            self.client.send_sync(as_inngest(events))
+        return self.client.send_sync([inngest.Event(**each.as_sent()) for each in events])
 
     def _sweep(self) -> None:
         if self.skip_schedules:

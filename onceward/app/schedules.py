@@ -6,8 +6,10 @@ from contextlib import suppress
 from itertools import islice
 
 from onceward.base.errors import ConflictError, LedgerError
+from onceward.base.serialization import fingerprint
 from onceward.base.units import seconds
 from onceward.definitions.agent import Agent, Schedule
+from onceward.engines.events import Cron
 from onceward.ledger.kv import last_tick, record_tick
 from onceward.ledger.store import Ledger
 from onceward.telemetry.errors import report
@@ -25,12 +27,19 @@ class ScheduleRunner:
         self._schedules = [(agent, schedule) for agent in agents for schedule in agent.schedules]
         self._next = [0.0] * len(self._schedules)
 
-    def tick(self) -> None:
-        now = self._ledger.now() if self._schedules else 0
+    def crons(self) -> list[Cron]:
+        """By the time of day alone, since Inngest reads the other three fields differently. `tick` decides."""
+        times = {" ".join([f"TZ={x.timezone}", *x.cron.split()[:2], "* * *"]) for _, x in self._schedules}
+        return [Cron(f"onceward-schedule-{fingerprint(each)[:8]}", each, self.tick) for each in sorted(times)]
+
+    def tick(self, due: float | None = None) -> None:
+        """`due` is when Inngest's timer was set for. That tick counts even for a schedule that no sweep has seen."""
+        now = max(self._ledger.now(), due or 0) if self._schedules else 0
+        since = now if due is None else due // 60 * 60 - 1
         for index, (agent, schedule) in enumerate(self._schedules):
             if self._next[index] <= now:
                 try:
-                    self._next[index] = self._catch_up(agent, schedule, now)
+                    self._next[index] = self._catch_up(agent, schedule, since, now)
                 except LedgerError:
                     raise
                 except Exception as error:
@@ -39,10 +48,10 @@ class ScheduleRunner:
                     )
                     self._next[index] = now + _PAUSE_AFTER_A_FAULT
 
-    def _catch_up(self, agent: Agent, schedule: Schedule, now: float) -> float:
+    def _catch_up(self, agent: Agent, schedule: Schedule, since: float, now: float) -> float:
         """Returns when to look again."""
         database, names = self._ledger.database, [f"{name} {schedule.label}" for name in agent.names]
-        last, oldest = last_tick(database, schedule.tenant, names, now), now - seconds(schedule.catch_up)
+        last, oldest = last_tick(database, schedule.tenant, names, since), now - seconds(schedule.catch_up)
         if next(schedule.ticks_after(last)).timestamp() <= oldest:
             logger.warning("The schedule %r of %s skips the ticks older than its catch_up.", schedule.label, agent.name)
             record_tick(database, schedule.tenant, names[0], last := oldest)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from onceward.base.errors import ConfigurationError, choices
 from onceward.base.names import DEFAULT_TENANT
-from onceward.definitions.agent import Agent, OpenTools
+from onceward.definitions.agent import Agent, OpenTools, SharedLimit
 from onceward.definitions.approval import Roles, members
 
 
@@ -25,6 +25,10 @@ def gather_agents(listed: Sequence[Agent], open_tools: OpenTools | None, roles: 
     for name, count in Counter(hook.name for agent in agents for hook in agent.webhooks).items():
         if count > 1:
             raise ConfigurationError(f"{count} webhooks are named {name!r}. Each needs a route of its own.")
+    shared = {agent.concurrency for agent in agents if isinstance(agent.concurrency, SharedLimit)}
+    for name, count in Counter(each.name for each in shared).items():
+        if count > 1:
+            raise ConfigurationError(f"The shared limit {name!r} has {count} sizes. Give its agents one SharedLimit.")
     for agent in agents:
         for child in agent.children.keys() - names:
             raise ConfigurationError(

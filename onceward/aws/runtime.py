@@ -5,7 +5,6 @@ import json
 import logging
 import os
 import re
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Protocol
@@ -132,18 +131,18 @@ def serve(routes: "flask.Flask | flask.Blueprint") -> LambdaHandler:
     return guarded(adapter.make_lambda_handler(server, binary_support=True, non_binary_content_type_prefixes=()))
 
 
-def send_events(events: Sequence[Event]) -> None:
+def send_events(events: Sequence[Event]) -> list[str]:
     """For `web`, in place of the SDK, whose five attempts ignore the time left and so can outlast the gateway.
 
     An event may be lost or repeated, since the ledger holds what it announces.
     """
     try:
-        _post_events(events)
+        return _post_events(events)
     except OSError:
-        _post_events(events)
+        return _post_events(events)
 
 
-def _post_events(events: Sequence[Event]) -> None:
+def _post_events(events: Sequence[Event]) -> list[str]:
     if time_left() < _TIME_TO_ANSWER:
         raise TimeoutError("too little time is left to try")
     origin = setting("INNGEST_EVENT_API_BASE_URL") or setting("INNGEST_BASE_URL") or _INNGEST_CLOUD
@@ -151,7 +150,9 @@ def _post_events(events: Sequence[Event]) -> None:
     headers = {"Content-Type": "application/json", "User-Agent": "onceward"}
     if branch := setting("INNGEST_ENV"):
         headers["X-Inngest-Env"] = branch
-    body = [{"name": each.name, "data": each.data, "ts": int(time.time() * 1000)} for each in events]
+    body = [each.as_sent() for each in events]
     with urlopen(Request(url, json.dumps(body).encode(), headers), timeout=_SEND_TIMEOUT) as answer:
-        if error := json.load(answer).get("error"):
-            raise ValueError(error)
+        accepted = json.load(answer)
+    if accepted.get("error"):
+        raise ValueError(accepted["error"])
+    return list(accepted["ids"])

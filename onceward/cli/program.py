@@ -25,6 +25,7 @@ from onceward.cli import (
     run,
     runs,
     tools,
+    worker,
 )
 from onceward.cli.command import ExitCode, describe_error
 from onceward.cli.output import Screen, warn
@@ -32,6 +33,7 @@ from onceward.cli.output import Screen, warn
 _COMMANDS = (
     project.init,
     dev.dev,
+    worker.worker,
     gateway.mcp,
     run.run,
     run.follow,

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from cronsim import CronSim, CronSimError
 from typing_extensions import TypeForm, TypeVar
 
-from onceward.base.errors import ConfigurationError
+from onceward.base.errors import ConfigurationError, InvalidInputError
 from onceward.base.names import (
     DEFAULT_TENANT,
     check_aliases,
@@ -20,6 +20,7 @@ from onceward.base.names import (
     check_scopes,
     check_tenant,
 )
+from onceward.base.redaction import explain
 from onceward.base.schemas import Shape
 from onceward.base.serialization import round_trip
 from onceward.base.units import Duration, positive_seconds, seconds
@@ -30,6 +31,7 @@ from onceward.definitions.toolbox import Toolbox
 from onceward.definitions.webhooks import Handler, Webhook
 
 Stop = Literal["cancelled", "timed_out", "failed"]
+MAX_PRIORITY = 600  # Inngest's limit.
 Output = TypeVar("Output", covariant=True, default=Any)
 
 
@@ -53,7 +55,7 @@ class Schedule:
             check_name("a schedule", self.name)
         if positive_seconds(self.catch_up, "Schedule's catch_up") < 120:
             raise ConfigurationError(
-                "Schedule's catch_up must be at least 2 minutes, since the sweep runs each minute."
+                "Schedule's catch_up must be at least 2 minutes, since a tick may be seen a minute late."
             )
         if not isinstance(self.cron, str) or len(self.cron.split()) != 5:
             raise ConfigurationError(f"The schedule {self.cron!r} needs five fields: minute hour day month weekday.")
@@ -97,6 +99,18 @@ class Throttle:
             raise ConfigurationError("Throttle's period must be a whole number of seconds, up to 7 days.")
 
 
+@dataclass(frozen=True)
+class SharedLimit:
+    """At most `limit` steps at once, over all the agents that have this as their `concurrency`."""
+
+    name: str
+    limit: int
+
+    def __post_init__(self) -> None:
+        check_name("a shared limit", self.name)
+        check_count("SharedLimit's limit", self.limit)
+
+
 class Agent(Generic[Output]):
     """A definition only; `Onceward.start` makes a run of it.
 
@@ -121,6 +135,8 @@ class Agent(Generic[Output]):
         max_children: How many children may work at once. One that waits for a person does not count.
         max_depth: How many generations of children there may be below a run of this agent.
         concurrency, tenant_concurrency: How many of this agent's steps may run at once, in all and for one tenant.
+            With a `SharedLimit`, other agents' steps count too.
+        priority: `fn(input)` gives the seconds, from -600 to 600, by which a run's steps move up the agent's queue.
         throttle: How fast runs may start.
         schedules: When runs start by themselves.
         webhooks: Signed requests that start or steer runs.
@@ -154,8 +170,9 @@ class Agent(Generic[Output]):
         undo_on: Sequence[Stop] = (),
         max_children: int = 10,
         max_depth: int = 5,
-        concurrency: int | None = None,
+        concurrency: int | SharedLimit | None = None,
         tenant_concurrency: int | None = None,
+        priority: Callable[[Any], int] | None = None,
         throttle: Throttle | None = None,
         schedules: Sequence[Schedule] = (),
         webhooks: Sequence[Webhook] = (),
@@ -182,6 +199,7 @@ class Agent(Generic[Output]):
         self.max_depth = max_depth
         self.concurrency = concurrency
         self.tenant_concurrency = tenant_concurrency
+        self.priority = priority
         self.throttle = throttle
         self.schedules = (schedules,) if isinstance(schedules, Schedule) else tuple(schedules)
         self.webhooks = (webhooks,) if isinstance(webhooks, Webhook) else tuple(webhooks)
@@ -199,6 +217,20 @@ class Agent(Generic[Output]):
     @property
     def names(self) -> tuple[str, ...]:
         return (self.name, *self.aliases)
+
+    def priority_of(self, input: Any) -> int:
+        if self.priority is None:
+            return 0
+        try:
+            priority = self.priority(self.input.load(round_trip(input)))
+        except Exception as error:
+            raise InvalidInputError(f"The priority of {self.name!r} failed on this input: {explain(error)}") from error
+        if not isinstance(priority, int) or abs(priority) > MAX_PRIORITY:
+            raise InvalidInputError(
+                f"The priority of {self.name!r} is {priority!r:.80} for this input. "
+                f"It must be whole seconds, from -{MAX_PRIORITY} to {MAX_PRIORITY}."
+            )
+        return priority
 
     def tool(self, name: str) -> AnyTool | None:
         """By its name, or a former one."""
@@ -222,8 +254,12 @@ class Agent(Generic[Output]):
 
     def _check(self) -> None:
         who = f"Agent {self.name!r}"
-        for option in ("max_turns", "max_tokens", "max_children", "max_depth", "concurrency", "tenant_concurrency"):
+        for option in ("max_turns", "max_tokens", "max_children", "max_depth", "tenant_concurrency"):
             check_count(f"The {option} of agent {self.name!r}", getattr(self, option))
+        if not isinstance(self.concurrency, SharedLimit):
+            check_count(f"The concurrency of agent {self.name!r}", self.concurrency)
+        if self.priority is not None and not callable(self.priority):
+            raise ConfigurationError(f"{who} needs priority= to be a function of the input: it ranks the agent's runs.")
         if not all(each in get_args(Stop) for each in self.undo_on):
             raise ConfigurationError(f"{who} has undo_on={self.undo_on!r}. Choose from {get_args(Stop)}.")
         for model in self.models:

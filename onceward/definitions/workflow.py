@@ -12,7 +12,7 @@ from uuid import UUID
 from onceward.base.errors import ConfigurationError, InvalidInputError, OncewardError
 from onceward.base.schemas import Shape
 from onceward.base.units import Duration, seconds
-from onceward.definitions.agent import Agent, Output, Schedule, Stop, Throttle
+from onceward.definitions.agent import Agent, Output, Schedule, SharedLimit, Stop, Throttle
 from onceward.definitions.context import Context
 from onceward.definitions.files import check_path
 from onceward.definitions.messages import Message, Result
@@ -191,7 +191,8 @@ class _Options(TypedDict, total=False):
     undo_on: Sequence[Stop]
     max_children: int
     max_depth: int
-    concurrency: int | None
+    concurrency: int | SharedLimit | None
+    priority: Callable[[Any], int] | None
     tenant_concurrency: int | None
     throttle: Throttle | None
     schedules: Sequence[Schedule]

@@ -1,41 +1,31 @@
 """Inngest as an engine: the events of one app. They carry ids only, since the content is in the ledger."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 from onceward.base.redaction import explain
+from onceward.base.serialization import fingerprint
+from onceward.engines.segments import Segment
+from onceward.ledger import outbox
 from onceward.ledger.database import Database
 from onceward.ledger.kv import recall, remember
 from onceward.ledger.outbox import Change, Item, Notice
 from onceward.ledger.rows import RunRow
 from onceward.ledger.store import Ledger
 from onceward.state.facts import RunEnded
+from onceward.worker.dispatch import deliver_notices
 
-_AWAITED = "awaited"
+SWEEP_MINUTES = 30
+"""Between Inngest's own sweeps. Each is billed, and the free plan has 50,000 executions a month."""
+_AWAITED, _OFFERS = "awaited", "offers"
+_MOST_OFFERS = 200
+_SECOND_RING = 1  # Seconds. By then the first has usually been heard.
 
 logger = logging.getLogger("onceward")
-
-
-@dataclass(frozen=True)
-class Segment:
-    """One Inngest run's share of an Onceward run, as its event names it."""
-
-    run: str
-    agent: str
-    tenant: str
-    number: int
-    seq: int
-    """The run's last fact when this was sent. A takeover is void once the run has moved."""
-
-    @classmethod
-    def after(cls, run: RunRow) -> "Segment":
-        return cls(run.id, run.agent, run.tenant, run.segment + 1, run.seq)
-
-    @classmethod
-    def read(cls, data: Any) -> "Segment":
-        return cls(data["run"], data["agent"], data["tenant"], int(data["segment"]), int(data["seq"]))
 
 
 @dataclass(frozen=True)
@@ -44,6 +34,13 @@ class Event:
     data: dict[str, Any]
     id: str = ""
     """Has the engine drop a repeat. Never for an event that ends a wait."""
+    delay: float = 0
+    """Seconds before the function that it triggers starts."""
+
+    def as_sent(self) -> dict[str, Any]:
+        """With a fresh time, since a wait ignores an event that looks old."""
+        sent = {"name": self.name, "data": self.data, "ts": int((time.time() + self.delay) * 1000)}
+        return sent | {"id": self.id} if self.id else sent
 
 
 @dataclass(frozen=True)
@@ -54,6 +51,16 @@ class Subscription:
     event: str
     receive: Callable[[str, Mapping[str, Any]], Any]
     """Takes the event's id and data, and returns what it did as JSON."""
+
+
+@dataclass(frozen=True)
+class Cron:
+    """A function on a timer."""
+
+    id: str
+    expression: str
+    fire: Callable[[float], Any]
+    """Takes the time for which it was set, and returns what it did as JSON."""
 
 
 @dataclass(frozen=True)
@@ -85,12 +92,17 @@ class Events:
     def notices(self, run: str, kind: str) -> Event:
         return Event(self.notices_name, {"run": run, "kind": kind})
 
+    def later_notices(self, run: str, kind: str, at: float, now: float) -> Event:
+        """One for each moment, however many ask for it."""
+        return replace(self.notices(run, kind), id=fingerprint(run, kind, at), delay=at - now + 1)
+
     def run_name(self, agent: str) -> str:
         return f"onceward/{self.app}.run.{agent}"
 
     def segment(self, segment: Segment) -> Event:
         name = self.run_name(segment.agent) if segment.agent in self.agents else self.orphan_name
-        data = {"run": segment.run, "agent": segment.agent, "tenant": segment.tenant}
+        data: dict[str, Any] = {"run": segment.run, "agent": segment.agent, "tenant": segment.tenant}
+        data |= {"first": segment.first, "priority": segment.priority, "parent": segment.parent}
         # Throttles are keyed on these. Only a run's first segment shares a key with others, so only starts queue.
         later = segment.number > 1 and f"{segment.run} {segment.number}"
         data |= {"start": later or "any", "tenant_start": later or segment.tenant}
@@ -100,33 +112,77 @@ class Events:
         return Event(f"onceward/{self.app}.ended", about, id=f"{about['run']}-ended-{about['seq']}")
 
     def wake(self, run: str, *, ended: bool = False) -> Event:
-        return Event(self.wake_name, {"run": run} | ({"ended": True} if ended else {}))
+        return Event(
+            self.wake_name, {"run": run} | ({"ended": True} if ended else {}), delay=0 if ended else _SECOND_RING
+        )
 
     def signal(self, run: str) -> Event:
         return Event(self.signal_name, {"run": run})
 
 
+Send = Callable[[Sequence[Event]], list[str]]
+"""Returns the ids that Inngest gave the events."""
+
+
 class InngestEngine:
-    def __init__(self, ledger: Ledger, events: Events, send: Callable[[Sequence[Event]], None]) -> None:
+    def __init__(self, ledger: Ledger, events: Events, send: Send, *, sweeps: bool) -> None:
         self.events = events
         self.send = send
+        self.sweeps = sweeps
+        """No outside scheduler does, so Inngest keeps every timer."""
         self._ledger = ledger
 
     def start(self, runs: Sequence[RunRow]) -> None:
-        self._try([self.events.segment(Segment.after(run)) for run in runs])
+        with _reachable():
+            self._offer(runs)
 
     def wake(self, run: RunRow) -> None:
         """Ends the wait, and has the function `wake` repeat that until the inbox has been read."""
-        self._try([self.events.signal(run.id), self.events.wake(run.id)])
+        with _reachable():
+            self.send([self.events.signal(run.id), self.events.wake(run.id)])
 
     def dismiss(self, run: RunRow) -> None:
-        self._try([self.events.signal(run.id)])
+        with _reachable():
+            self.send([self.events.signal(run.id)])
 
     def deliver(self, queues: Sequence[tuple[str, str]]) -> None:
-        self._try([self.events.notices(run_id, kind) for run_id, kind in queues])
+        with _reachable():
+            if others := [self.events.notices(*each) for each in queues if each[1] != EndingOutboxHandler.kind]:
+                self.send(others)
+            # Word of a run's end goes to Inngest itself, so a function to send it would only add an execution.
+            for run_id, kind in queues:
+                if kind == EndingOutboxHandler.kind:
+                    deliver_notices(self._ledger, run_id, kind)
+
+    def deliver_later(self, queues: Sequence[tuple[str, str]] | None = None) -> None:
+        """Set a timer for each queue, of these or of all, that falls due before the next sweep."""
+        if not self.sweeps:
+            return
+        with self._ledger.database.read() as connection:
+            now = self._ledger.database.now(connection)
+            coming = outbox.coming(connection, now + 60 * SWEEP_MINUTES, queues)
+        if coming:
+            self.send([self.events.later_notices(*queue, at, now) for queue, at in coming.items()])
 
     def holds(self, run_id: str) -> bool:
         return False
+
+    def roll(self, segment: Segment) -> None:
+        """Offer the segment after this one, unless it has begun."""
+        if (run := self._ledger.row(segment.run)).segment == segment.number:
+            self._offer([run])
+
+    def earlier_offers(self, segment: Segment, event_id: str) -> list[tuple[str, Segment]]:
+        """The other events whose functions hold the run or could claim it, each with its id."""
+        with self._ledger.database.read() as connection:
+            offers = recall(connection, segment.tenant, _OFFERS, segment.run) or []
+        if not any(each[0] == event_id for each in offers):  # Its sender has not got so far, or has died.
+            self._record([(event_id, segment)])
+        return [
+            (sent, replace(segment, number=number, seq=seq))
+            for sent, number, seq in offers
+            if sent != event_id and number >= segment.number - 1
+        ]
 
     def wake_again(self, run_id: str) -> bool:
         """Whether the inbox was still unread. Past its due time, whoever was waiting is gone, as after a wipe."""
@@ -135,7 +191,10 @@ class InngestEngine:
             unattended = run.owner is None or (
                 (run.due_at or now) < now and not run.is_leased(now, self._ledger.timeouts)
             )
-            self.send([self.events.segment(Segment.after(run)) if unattended else self.events.signal(run.id)])
+            if unattended:
+                self._offer([run])
+            else:
+                self.send([self.events.signal(run.id)])
         return bool(run.unread)
 
     def wake_ended(self, run_id: str) -> bool:
@@ -143,13 +202,29 @@ class InngestEngine:
         self.send([Event(self.events.ended_signal_name, {"run": run_id})])
         return True
 
-    def _try(self, events: Sequence[Event]) -> None:
-        try:
-            self.send(events)
-        except Exception as error:
-            logger.warning(
-                "Inngest could not be reached (%s). Nothing is lost: the sweep will offer it.", explain(error)
-            )
+    def _offer(self, runs: Sequence[RunRow]) -> None:
+        segments = [Segment.offered(run) for run in runs]
+        self._record(list(zip(self.send([self.events.segment(each) for each in segments]), segments, strict=False)))
+
+    def _record(self, offers: Sequence[tuple[str, Segment]]) -> None:
+        """Only by an event's id can Inngest be asked whether its function was cancelled."""
+        with self._ledger.database.write() as connection:
+            for event_id, segment in sorted(offers, key=lambda each: each[1].run):  # In order, so none deadlock.
+                tenant, run = segment.tenant, segment.run
+                remember(connection, tenant, _OFFERS, run, [], run_id=run, replace=False)
+                known = recall(connection, tenant, _OFFERS, run, lock=True)
+                kept = [each for each in known if each[1] >= segment.number - 1 and each[0] != event_id]
+                kept.append([event_id, segment.number, segment.seq])
+                del kept[_MOST_OFFERS // 2 : -_MOST_OFFERS // 2]
+                remember(connection, tenant, _OFFERS, run, kept, run_id=run)
+
+
+@contextmanager
+def _reachable() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        logger.warning("Inngest could not be reached (%s). Nothing is lost: the sweep will offer it.", explain(error))
 
 
 def mark_awaited(database: Database, run: RunRow) -> None:

@@ -15,12 +15,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from onceward.definitions.agent import Agent
+from onceward.definitions.agent import Agent, SharedLimit
 from onceward.engines.queue import Admission, Limits, RoundRobin, Throttles
+from onceward.engines.segments import readable_state
 from onceward.engines.steps import Next, Step, Steps
 from onceward.ledger.database import low_priority
 from onceward.ledger.rows import RunRow
 from onceward.ledger.store import Ledger
+from onceward.state.decide import RunWorkflow, Work
 from onceward.telemetry.context import LogContext, current
 from onceward.telemetry.errors import report
 from onceward.worker.dispatch import DELIVERIES_AT_ONCE, deliver_notices
@@ -47,6 +49,7 @@ class _Job:
     work: "Callable[[_Job], Coroutine[Any, Any, float | None]]"
     """Returns in how many seconds to do it again, if at all."""
     subject: LogContext | None = None
+    priority: int = 0
     coroutine: Coroutine[Any, Any, float | None] | None = None
     context: contextvars.Context = field(default_factory=contextvars.Context)
     next_hop: tuple[Step, Next] | None = None
@@ -127,10 +130,13 @@ class LocalEngine:
             agent = self._agents.get(run.agent)
             pools: dict[Any, int | None] = {None: MAX_RUNS, run.tenant: MAX_RUNS_OF_A_TENANT}
             if agent:
-                pools |= {agent: agent.concurrency, (agent, run.tenant): agent.tenant_concurrency}
+                overall = agent.concurrency
+                pools |= {overall: overall.limit} if isinstance(overall, SharedLimit) else {agent: overall}
+                pools[agent, run.tenant] = agent.tenant_concurrency
             limits = tuple((pool, size) for pool, size in pools.items() if size)
             work, subject = partial(self._advance, run.id), LogContext(run.id, run.agent, run.tenant)
-            self._add(_Job(run.id, run.tenant, limits, work, subject), None if run.segment else agent)
+            priority = readable_state(run).priority if agent and agent.priority else 0
+            self._add(_Job(run.id, run.tenant, limits, work, subject, priority), None if run.segment else agent)
 
     def wake(self, run: RunRow) -> None:
         self.start([run])
@@ -150,7 +156,9 @@ class LocalEngine:
             return job is not None and (job.throttled or job not in self._timers)
 
     async def _advance(self, run_id: str, job: _Job) -> float | None:
-        def goes_on() -> bool:
+        def goes_on(done: Work, following: Work) -> bool:
+            if isinstance(following, RunWorkflow):
+                return True
             with self._lock:
                 return not (self._admission.is_contended(job.limits) or self._closed.is_set())
 
@@ -196,7 +204,7 @@ class LocalEngine:
             self._timers[job] = self._now() + delay
             self._set_alarm(time.monotonic() + min(delay, _SWEEP_INTERVAL))
         else:
-            self._admission.put(job.limits, job)
+            self._admission.put(job.limits, job, job.priority)
             self._admit()
 
     def _admit(self) -> None:

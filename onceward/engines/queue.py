@@ -1,5 +1,8 @@
 """Whose turn it is on the local engine: concurrency limits, throttles, and turns among tenants. No threads or locks."""
 
+import heapq
+import itertools
+import time
 from collections import Counter, deque
 from collections.abc import Hashable, Iterator
 from typing import Generic, TypeVar
@@ -38,10 +41,12 @@ class Admission(Generic[T]):
 
     def __init__(self) -> None:
         self._taken: Counter[Hashable] = Counter()
-        self._waiting: dict[Limits, deque[T]] = {}
+        self._waiting: dict[Limits, list[tuple[float, int, T]]] = {}
+        self._tickets = itertools.count()
 
-    def put(self, limits: Limits, item: T) -> None:
-        self._waiting.setdefault(limits, deque()).append(item)
+    def put(self, limits: Limits, item: T, priority: int) -> None:
+        """It counts as having come `priority` seconds earlier."""
+        heapq.heappush(self._waiting.setdefault(limits, []), (time.monotonic() - priority, next(self._tickets), item))
 
     def release(self, limits: Limits) -> None:
         for pool, _ in limits:
@@ -54,7 +59,7 @@ class Admission(Generic[T]):
         while fitting := next((limits for limits in self._waiting if not self._full(limits)), None):
             queue = self._waiting.pop(fitting)
             self._taken.update(pool for pool, _ in fitting)
-            yield queue.popleft()
+            yield heapq.heappop(queue)[-1]
             if queue:
                 self._waiting[fitting] = queue
 

@@ -2,13 +2,12 @@
 
 import logging
 import math
-import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict, TypeGuard
 
 from onceward.agents.children import start_children
 from onceward.agents.context_window import compact
@@ -17,7 +16,7 @@ from onceward.agents.runtime import AgentHop, AgentRuntime
 from onceward.agents.turn import ask_model
 from onceward.base.errors import LedgerError, NotFoundError
 from onceward.base.redaction import redact
-from onceward.base.serialization import clip
+from onceward.base.serialization import as_json, clip
 from onceward.base.threads import time_for_work, waited_for
 from onceward.definitions.workflow import Workflow
 from onceward.effects.call import refresh
@@ -25,14 +24,15 @@ from onceward.effects.read import run_reads
 from onceward.effects.recovery import recover
 from onceward.effects.undo import plan_undo
 from onceward.effects.write import run_write
-from onceward.engines.events import Segment
+from onceward.engines.segments import Segment, label_of, printable
 from onceward.ledger.commit import RunTransaction
-from onceward.ledger.kv import remember
+from onceward.ledger.kv import first_time, recall, remember
 from onceward.ledger.rows import RunRow
 from onceward.state import facts as f
 from onceward.state.decide import (
     AskModel,
     Compact,
+    Decision,
     PlanUndo,
     Recover,
     Refresh,
@@ -58,16 +58,23 @@ _LONGEST_SLEEP = 10  # Past this a timer is a wait, which a cancel can interrupt
 
 logger = logging.getLogger("onceward")
 
+GoesOn = Callable[[Work, Work], bool]
+"""Given the work just done and the next, whether that is done under the same lease. It is asked inside a commit."""
+
 
 class Next(TypedDict):
-    """A step's output, from which the next step's id is made. Runs in flight depend on it: the format is frozen."""
+    """A step's output, from which the next step's id is made. Runs in flight depend on it, so keys are only added."""
 
     next: Literal["go", "wait", "sleep", "roll", "done"]
     label: NotRequired[str]
     seconds: NotRequired[float]
     seq: NotRequired[int]
+    failed: NotRequired[str]
+    """Why the segment is to end as failed."""
+    input: NotRequired[str]
     did: NotRequired[str]
-    """For the person reading the dashboard."""
+    children: NotRequired[list[str]]
+    """These three are for the person reading the dashboard."""
 
 
 @dataclass(frozen=True)
@@ -103,14 +110,24 @@ class Steps:
 
     def hop(self, step: Step, label: str) -> Next:
         """As one step of Inngest's: `hops` on the calling thread, for as long as the agent's burst."""
-        agent = self._runtime.agents.get(step.segment.agent)
-        burst_ends = time.monotonic() + (agent.burst if agent else 0)
-        following = run_blocking(self.hops(step, label, lambda: time.monotonic() < burst_ends))
-        if self._runtime.credentials:
-            self._runtime.credentials.finish(step.segment.run)  # Once the step returns, the process may be frozen.
+        following = self._burst(step, label)
         return {**following, "did": _NOTHING_NEW} if self._summaries and not following.get("did") else following
 
-    async def hops(self, step: Step, label: str, goes_on: Callable[[], bool]) -> Next:
+    def claim_and_hop(self, step: Step) -> Next:
+        """A segment's first step on Inngest. It takes the hop whose name it bears, if that is still the next."""
+        claimed = self.claim(step)
+        is_next = claimed["next"] == "go" and claimed["label"] == step.segment.first
+        return _joined(claimed, self._burst(step, claimed["label"])) if is_next else claimed
+
+    def resume(self, step: Step) -> Next:
+        """The step after a wait on Inngest. It reads the inbox, and takes any hops that need no step of their own."""
+        run, read = self._ledger.commit(step.segment.run, lambda run: (run, self._read_inbox(run, step)))
+        read = self._finish(run, read)
+        if read["next"] == "go" and _joins(run.decision, self._burst_of(step) > 0):
+            return _joined(read, self._burst(step, read["label"]))
+        return read
+
+    async def hops(self, step: Step, label: str, goes_on: GoesOn) -> Next:
         """Do the work that `label` names, and more while `goes_on`. If the ledger is past it, say what is next."""
 
         def begin(run: RunTransaction) -> tuple[RunTransaction, AgentHop | None, Next]:
@@ -130,24 +147,51 @@ class Steps:
         with waited_for("hop"):
             while hop:
                 with hop_span(hop.row):
-                    finished, hop, following = await self._take(hop, step, goes_on, first=hop is first)
-                done = [*done[-20:], *finished]
-        return self._summarized(following, done)
+                    finished, next_hop, following = await self._take(hop, step, goes_on, first=hop is first)
+                if self._summaries:
+                    started = (each for each in hop.last.appended if isinstance(each, f.ChildStarted))
+                    done = [*done[-20:], *started, *finished]
+                hop = next_hop
+        following = self._summarized(following, done)
+        return {**following, "input": _input_of(first, run)} if first and self._summaries else following
 
     def cancelled(self, segment: Segment, owner: str) -> bool:
         """A segment was cancelled in the dashboard. That cancels the run if it was, or could have become, its own."""
         try:
             with self._ledger.lock(segment.run) as run:
-                holds = run.row.segment == segment.number and (run.row.owner == owner or _is_rolling(run.row))
-                if not (holds or _could_claim(run.row, segment)) or run.projected_state().state.ended:
+                tenant, could_claim = run.row.tenant, _could_claim(run.row, segment)
+                # Even if it has been replaced since: the news of its cancel may have been on its way.
+                held = recall(run.connection, tenant, "segment", [segment.run, segment.number]) == owner
+                is_news = first_time(run.connection, tenant, segment.run, f"cancel of {owner}")
+                if not (is_news and (held or could_claim)) or run.projected_state().state.ended:
                     return False
-                # The event arrives twice. With the segment used up, the second finds nothing to cancel.
-                run.row.segment, run.row.owner, run.row.claimed_at = segment.number, None, None
+                if could_claim or run.row.segment == segment.number:  # Nothing will come to read the inbox.
+                    run.row.segment, run.row.owner, run.row.claimed_at = segment.number, None, None
                 run.send_signal(f.StopRequested(status="cancelled", reason="Cancelled in the Inngest dashboard."))
         except NotFoundError:
             return False
         self._dispatcher.notify(run.row)
         return True
+
+    def _burst_of(self, step: Step) -> float:
+        agent = self._runtime.agents.get(step.segment.agent)
+        return agent.burst if agent else 0
+
+    def _burst(self, step: Step, label: str) -> Next:
+        ends = time.monotonic() + self._burst_of(step)
+
+        def goes_on(done: Work, following: Work) -> bool:
+            nonlocal ends
+            if ends == math.inf:  # In a harness, where a burst stands for the local engine's lease.
+                return True
+            if _is_write(done):
+                ends = 0
+            return _joins(following, time.monotonic() < ends)
+
+        following = run_blocking(self.hops(step, label, goes_on))
+        if self._runtime.credentials:
+            self._runtime.credentials.finish(step.segment.run)  # Once the step returns, the process may be frozen.
+        return following
 
     def _begin(self, run: RunTransaction) -> AgentHop:
         run.row.starts += 1
@@ -179,21 +223,23 @@ class Steps:
         return step, self._finish(run, following)
 
     async def _take(
-        self, hop: AgentHop, step: Step, goes_on: Callable[[], bool], *, first: bool
+        self, hop: AgentHop, step: Step, goes_on: GoesOn, *, first: bool
     ) -> tuple[list[f.Fact], AgentHop | None, Next]:
         """One hop and its commit. If the step goes on, that commit also begins the next hop."""
         work = hop.last.decision
         assert not isinstance(work, Wait)
         try:
-            facts, more = await _perform(hop, work, self.workflows), goes_on() and not self.draining
+            facts = await _perform(hop, work, self.workflows)
         except OutOfTime as lack:
             # Later in a burst, the next step brings more time. The first hop of a step had all that there is.
-            facts, more = [f.RunStuck(reason=str(lack))] if first else [], False
+            facts, goes_on = [f.RunStuck(reason=str(lack))] if first else [], lambda *_: False
         except Exception:
             await self._release(hop)
             raise
         try:
-            return await retry_commit(lambda: self._commit(hop, facts, step, more), hop.row.id, hop.outcome)
+            return await retry_commit(
+                lambda: self._commit(hop, facts, step, partial(goes_on, work)), hop.row.id, hop.outcome
+            )
         except Exception as error:
             if not (hop.outcome and isinstance(error, LedgerError)):  # That one has been retried already.
                 await self._release(hop)
@@ -202,18 +248,15 @@ class Steps:
             raise
 
     def _commit(
-        self, hop: AgentHop, facts: list[f.Fact], step: Step, more: bool
+        self, hop: AgentHop, facts: list[f.Fact], step: Step, goes_on: Callable[[Work], bool]
     ) -> tuple[list[f.Fact], AgentHop | None, Next]:
-        is_out_of_time = not time_for_work()
-
         def end(run: RunTransaction) -> tuple[RunTransaction, AgentHop | None, Next]:
             if hop.holds(run):
                 run.row.starts = 0
                 run.commit(facts, ends_hop=True)
                 following = self._plan(run, step) if _owns(run.row, step) else _STALE
-                # A workflow's own code is quick and does nothing outside, so it is not worth a step of its own.
-                goes_on = more or (isinstance(run.decision, RunWorkflow) and not (self.draining or is_out_of_time))
-                if goes_on and following["next"] == "go":
+                work = run.decision
+                if following["next"] == "go" and not (self.draining or isinstance(work, Wait)) and goes_on(work):
                     return run, self._begin(run), following
                 run.release_lease()
                 return run, None, following
@@ -247,7 +290,9 @@ class Steps:
     def _read_inbox(self, run: RunTransaction, step: Step, *, may_roll: bool = True) -> Next:
         if run.row.segment == step.segment.number and run.row.owner is None:
             # The answer that ended this segment was lost on its way to the engine.
-            return {"next": "roll", "seq": run.row.seq} if run.row.due_at or run.row.status == "waiting" else _STALE
+            # Or this is a rerun from the dashboard.
+            rolled = run.row.due_at or run.row.status == "waiting"
+            return self._with_failure(run, {"next": "roll", "seq": run.row.seq} if rolled else _STALE)
         if not _owns(run.row, step):
             return _STALE
         if run.leased:
@@ -263,12 +308,14 @@ class Steps:
         decision, number = run.decision, run.row.hops + 1
         if isinstance(decision, Wait) and decision.until is None and run.row.status != "waiting":
             run.row.owner = run.row.claimed_at = None
-            return {"next": "done"}
+            return self._with_failure(run, {"next": "done"})
+        if run.row.status == "stuck" and any(isinstance(fact, f.RunStuck) for fact in run.appended):
+            return self._with_failure(run, self._roll(run))  # The next segment keeps its timer.
         full = step.count + 2 >= self._length or run.now - (run.row.claimed_at or run.now) > _OLDEST_SEGMENT
         if full and (may_roll or step.count > 2 * self._length):
             return self._roll(run)
         if not isinstance(decision, Wait):
-            return {"next": "go", "label": _label(run.row, decision)}
+            return {"next": "go", "label": label_of(run.row, decision)}
         span = _DAY if decision.until is None else min(max(decision.until - run.now, 0), _DAY)
         if span <= _LONGEST_SLEEP and decision.reasons in ((), ("timer",)):
             return {"next": "sleep", "label": f"{number} back off", "seconds": round(span + 0.002, 3)}
@@ -278,6 +325,14 @@ class Steps:
     def _roll(self, run: RunTransaction) -> Next:
         run.row.owner = None
         return {"next": "roll", "seq": run.row.seq}
+
+    def _with_failure(self, run: RunTransaction, following: Next) -> Next:
+        """So that Inngest's filters, alerts and failure handlers see a run that failed or is stuck."""
+        if run.row.status not in _FAILURES:
+            return following
+        reason = run.state.stuck if run.row.status == "stuck" else run.state.reason
+        why = f": {redact(reason, 500).rstrip('.')}." if reason and self._summaries else "."
+        return {**following, "failed": printable(_FAILURES[run.row.status].format(run=run.row.id, why=why))}
 
     def _finish(self, run: RunTransaction, following: Next) -> Next:
         self._follow_up(run)
@@ -292,34 +347,54 @@ class Steps:
     def _summarized(self, following: Next, facts: list[f.Fact]) -> Next:
         if not (self._summaries and facts):
             return following
+        if children := [fact.run for fact in facts if isinstance(fact, f.ChildStarted)]:
+            following = {**following, "children": children}
         # Redacted before it is cut short: half a secret is no longer recognized.
         lines = (redact(line, 120) for fact in facts[-6:] if (line := describe_fact(fact, 1000)))
-        return {**following, "did": _printable(clip("; ".join(lines), 300))}
+        return {**following, "did": printable(clip("; ".join(lines), 300))}
 
 
 _NOTHING_NEW = "Nothing new: an earlier try took this hop, or it gave way. The run's own history has the rest."
 _STALE: Next = {"next": "done", "did": "Another segment has this run, or it has ended."}
+_FAILURES = {
+    "failed": "{run} failed{why} `onceward show {run}` has its history.",
+    "timed_out": "{run} timed out{why} `onceward show {run}` has its history.",
+    "stuck": "{run} is stuck{why} A rerun does not retry it: use `onceward retry {run}`, or Retry in the console.",
+}
+
+
+def _is_write(work: Decision) -> TypeGuard[RunWrite | Recover]:
+    return isinstance(work, RunWrite | Recover)
+
+
+def _joins(work: Decision, in_burst: bool) -> bool:
+    """Whether it is done in a step of Inngest's that is named after something else.
+
+    A workflow's own code is quick and does nothing outside, so it is never worth a step. A write always is.
+    """
+    return bool(time_for_work()) if isinstance(work, RunWorkflow) else in_burst and not _is_write(work)
+
+
+def _input_of(hop: AgentHop, begun: RunTransaction) -> str:
+    """The arguments of its first calls, or else the news that it acted on."""
+    work = begun.decision
+    calls = work.calls if isinstance(work, RunReads | StartChildren) else (work.call,) if _is_write(work) else ()
+    lines = [f"{each.tool} {as_json(hop.args_of(each))}" for each in calls[:3]]
+    lines = lines or [describe_fact(hop.fact(begun.row.seq), 1000)]
+    return printable("; ".join(redact(line, 200) for line in lines))
+
+
+def _joined(earlier: Next, later: Next) -> Next:
+    did = "; ".join(filter(None, [earlier.get("did"), later.get("did")]))
+    return {**later, "did": did} if did else later
 
 
 def _owns(run: RunRow, step: Step) -> bool:
     return run.segment == step.segment.number and run.owner == step.owner
 
 
-def _is_rolling(run: RunRow) -> bool:
-    """The last segment was full and has let go, and the next has not yet claimed the run."""
-    return run.owner is None and run.claimed_at is not None
-
-
 def _could_claim(run: RunRow, segment: Segment) -> bool:
     return segment.number == run.segment + 1 and (run.owner is None or segment.seq == run.seq)
-
-
-def _label(run: RunRow, work: Work) -> str:
-    return f"{run.hops + 1} {_printable(work.name)}"
-
-
-def _printable(text: str) -> str:
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", " ", text)
 
 
 def _never_commits(label: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from sqlalchemy import Connection, delete, select, update
+from sqlalchemy import Connection, delete, select, tuple_, update
 
 from onceward.base.serialization import decode, encode
 from onceward.ledger import schema
@@ -82,6 +82,21 @@ def signal(to: str, fact: Fact) -> Notice:
 def overdue(connection: Connection, now: float, limit: int) -> list[Item]:
     query = select(schema.outbox).where(_outbox.due_at <= now).order_by(_outbox.due_at).limit(limit)
     return sorted(map(_read, connection.execute(query)), key=lambda item: item.id)
+
+
+def coming(
+    connection: Connection, before: float, queues: Sequence[tuple[str, str]] | None
+) -> dict[tuple[str, str], float]:
+    """When each queue of notices, of these or of all, can next be delivered from, if that is soon enough."""
+    query = select(_outbox.run_id, _outbox.kind, _outbox.held_until, _outbox.due_at)
+    query = query.where(_outbox.kind != SIGNAL, _outbox.due_at <= before).order_by(_outbox.due_at.desc())
+    if queues is not None:
+        query = query.where(tuple_(_outbox.run_id, _outbox.kind).in_(queues))
+    rows = connection.execute(query).all()
+    held: dict[tuple[str, str], float] = {}
+    for row in rows:  # An item that is held, as after a failure, holds up its whole queue.
+        held[row.run_id, row.kind] = max(row.held_until, held.get((row.run_id, row.kind), 0))
+    return {(row.run_id, row.kind): max(row.due_at, held[row.run_id, row.kind]) for row in rows}
 
 
 def postpone(connection: Connection, items: Sequence[Item], until: float) -> None:

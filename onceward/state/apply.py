@@ -40,6 +40,7 @@ def apply(state: State, fact: f.Fact) -> State:
                 deadline_at=fact.deadline_at,
                 max_children=fact.max_children,
                 depth_left=fact.depth_left,
+                priority=fact.priority,
                 driver=fact.driver,
                 undo_on=fact.undo_on,
                 workflow="due" if fact.driver == "workflow" else None,

@@ -154,6 +154,7 @@ class RunStarted(Fact, kind="run.started"):
     undo_on: tuple[Stop, ...] = ()
     title: str | None = None
     """As its definition gave it. `shown_title` has the default too."""
+    priority: int = 0
 
     @property
     def shown_title(self) -> str:

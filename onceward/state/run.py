@@ -188,6 +188,7 @@ class State:
     deadline_at: float | None = None
     max_children: int = 10
     depth_left: int = 5
+    priority: int = 0
     usage: Usage = field(default_factory=Usage)
 
     calls: dict[int, Call] = field(default_factory=dict)

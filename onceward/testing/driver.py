@@ -18,8 +18,8 @@ from sqlalchemy import func, select
 
 from onceward.app.runtime import Services
 from onceward.app.snapshot import RunSnapshot
-from onceward.engines.events import Segment
 from onceward.engines.queue import Throttles
+from onceward.engines.segments import Segment
 from onceward.engines.steps import Next, Step
 from onceward.ledger import schema
 from onceward.ledger.rows import RunRow

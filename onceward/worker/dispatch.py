@@ -13,8 +13,9 @@ from onceward.base.threads import time_left
 from onceward.ledger import outbox
 from onceward.ledger.rows import RunRow
 from onceward.ledger.store import Ledger
-from onceward.state.decide import ENDED
+from onceward.state.decide import ENDED, Wait, decide
 from onceward.state.facts import KINDS, Fact, Reconnected, TimerFired, WriteUndone
+from onceward.telemetry.tracing import committed
 
 DELIVERIES_AT_ONCE = 4
 """To each receiver."""
@@ -103,8 +104,16 @@ class Dispatcher:
             signal = KINDS[item.body["kind"]].model_validate(item.body["fact"])
             if run.row.status in ENDED and not isinstance(signal, TimerFired | Reconnected | WriteUndone):
                 return  # A parent's or a child's signal comes too late to matter.
-            run.send_signal(signal)
-        self.notify(run.row)
+            before = run.decision
+            after = decide(run.send_signal(signal).state)
+            # As when one child of many ends. Waking the run would cost the engine three executions, to wait again.
+            if only_waits := isinstance(before, Wait) and after == before and not run.leased:
+                run.commit()
+        if only_waits:
+            committed(run.row, run.appended)
+            self.deliver(run.outbox_items)
+        else:
+            self.notify(run.row)
 
 
 def deliver_notices(ledger: Ledger, run_id: str, kind: str) -> int:

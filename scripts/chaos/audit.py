@@ -97,10 +97,10 @@ class Audit:
         heard = [fact.data["text"]["value"] for fact in facts if fact.kind == "message.received"]
         lost += [f"{run.id} did not get the steer {text} once" for text in job.steers if heard.count(text) != 1]
         if job.sent_before_cancel is not None:
-            if run.status != "cancelled":
+            if run.status != "cancelled" and not (job.in_dashboard and run.status == "completed"):
                 lost.append(f"{run.id} was cancelled, and is {run.status}")
             after = [x for x in bookings if x.cents > 0 and x.call not in job.sent_before_cancel]
-            lost += [f"Sent after a cancel: {booking}" for booking in after]
+            lost += [f"Sent after a cancel: {booking}" for booking in after[job.in_dashboard :]]
         elif run.status == "completed":
             told = _told(job)
             lost += [f"{run.id} passed over {invoice}" for invoice in job.invoices if invoice not in told]

@@ -1,4 +1,4 @@
-"""Outside callers. Each asks again under its key until it has a result, and notes all that it is told."""
+"""Outside callers, with a key or through the gateway. Each asks until it has a result, and notes what it is told."""
 
 import time
 from collections import defaultdict
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from onceward import CallResult, ConflictError, LedgerError
+from onceward.app.keyless import KeylessCaller
 
 CALLERS_AT_ONCE = 12
 _CORRECTS_ONE_IN = 3
@@ -28,6 +29,8 @@ class Caller:
     corrects: bool
     """Once it has paid, it has that undone and pays again under a new key."""
     key: str
+    gateway: KeylessCaller | None
+    """What `/mcp` asks for it. Its key then only names its answers."""
     paid: CallResult | None = None
     undos_asked: int = 0
 
@@ -45,8 +48,9 @@ class Callers:
     def work(self, *, starting):
         while starting and len(self.open) < CALLERS_AT_ONCE:
             self._count += 1
-            name = f"call-{self._count}"
-            self.open.append(Caller(self._invoice(name), self._count % _CORRECTS_ONE_IN == 0, key=name))
+            name = f"{('call', 'gateway')[self._count % 2]}-{self._count}"
+            gateway = KeylessCaller(self._desk, "default", name) if self._count % 2 else None
+            self.open.append(Caller(self._invoice(name), self._count % _CORRECTS_ONE_IN == 0, name, gateway))
         for caller in list(self.open):
             with suppress(LedgerError):
                 self._undo(caller) if caller.paid else self._pay(caller)
@@ -55,8 +59,13 @@ class Callers:
         invoice, tool, cents = caller.invoice
 
         def call(_):
-            result = self._desk.call(tool, {"invoice": invoice, "cents": cents}, key=caller.key, timeout=0)
-            return Told(result, time.time())
+            args = {"invoice": invoice, "cents": cents}
+            if caller.gateway is None:
+                return Told(self._desk.call(tool, args, key=caller.key, timeout=0), time.time())
+            answer = caller.gateway._answer(caller.gateway.ask(tool, args)[0])
+            if answer.result.status in ("done", "denied"):  # After any other, the same ask means a new call.
+                caller.gateway.hand_over(answer)
+            return Told(answer.result, time.time())
 
         told = self.told[caller.key]
         with ThreadPoolExecutor() as pool:

@@ -30,6 +30,7 @@ DECK = {
     "cancel of a workflow": 2,
 }
 """How many of each in a hundred."""
+_ON_INNGEST = {"cancel in the dashboard": 2}
 
 _TAKEOVER = LEASE + SETTLE
 
@@ -38,6 +39,7 @@ class Faults:
     def __init__(self, fleet, random):
         self.struck = Counter()
         self._fleet, self._random = fleet, random
+        self.kinds = DECK | (_ON_INNGEST if fleet.server else {})
         self._deck = deque()
         self._put_off = []
         self._direct = {
@@ -52,7 +54,7 @@ class Faults:
     def deal(self):
         """One more fault. One that finds no target now is tried again with each later one."""
         if not self._deck:
-            cards = list(Counter(DECK).elements())
+            cards = list(Counter(self.kinds).elements())
             self._deck.extend(self._random.sample(cards, len(cards)))
         self._put_off.append(self._deck.popleft())
         for name in dict.fromkeys(self._put_off):
@@ -86,8 +88,11 @@ class Faults:
     def _wipe_engine(self):
         fleet = self._fleet
         if fleet.server:
-            fleet.server.kill()
-            fleet.server.start()
+            with fleet.dashboard:
+                if fleet.unheard_cancels:  # With the only record of a cancel gone, the run is meant to go on.
+                    return False
+                fleet.server.kill()
+                fleet.server.start()
             fleet.synced = False
             return True
         # The local engine is the memory of its workers.

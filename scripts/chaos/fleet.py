@@ -37,6 +37,8 @@ class Fleet:
         self.workers, self._retired = [], []
         self.thawing = threading.Lock()
         """Whoever holds it knows that a frozen worker stays so."""
+        self.dashboard, self.unheard_cancels = threading.Lock(), set()
+        """The runs that were cancelled in Inngest and have not ended. Whoever holds the lock keeps Inngest up."""
         self._thaw_at = {}
         self._folder, self._without, self._random = folder, without, random
         self.traps = Traps(folder / "traps")

@@ -46,6 +46,8 @@ class Job:
     cancelling: bool = False
     sent_before_cancel: set[str] | None = None
     """Once a cancel is acknowledged, the calls that it may have come too late for."""
+    in_dashboard: bool = False
+    """It was cancelled there, where a step that is on its way to a worker cannot be called back."""
 
     @property
     def is_workflow(self):
@@ -77,6 +79,7 @@ class People:
             self._signal,
             self._steer,
             self._cancel,
+            self._cancel_in_dashboard,
             self._help,
             self._look,
         ):
@@ -159,6 +162,21 @@ class People:
             job.cancelling = True
             job.sent_before_cancel = {write.id for write in job.run.cancel(actor="ana").dispatched}
 
+    def _cancel_in_dashboard(self):
+        fleet, ledger = self._fleet, self._desk._ledger
+        job = self._target("cancel in the dashboard", lambda job: not job.is_workflow)
+        if not (job and (owner := ledger.row(job.run.id).owner)):
+            return
+        with fleet.dashboard:
+            try:
+                fleet.server.cancel(owner)
+            except RuntimeError:  # It had ended there, or was lost in a wipe.
+                return
+            job.cancelling = job.in_dashboard = True
+            fleet.unheard_cancels.add(job.run.id)
+        self.chores["cancels that Inngest acknowledged"] += 1
+        job.sent_before_cancel = {write.id for write in job.run.writes()}
+
     def _help(self):
         """Only what the product asks of a person. Nobody nudges a run that merely stands still."""
         for run in self._desk.runs(needs_person=True):
@@ -197,3 +215,4 @@ class People:
         for run in [job.run for job in self.open.values() if job.run.id not in busy]:
             if run.status in ENDED and not run.unresolved and not self._desk._ledger.row(run.id).unread:
                 del self.open[run.id]
+                self._fleet.unheard_cancels.discard(run.id)

@@ -10,7 +10,7 @@ from threading import Event
 
 from scripts.chaos.agents import TOOLS
 from scripts.chaos.audit import Audit, sent_twice
-from scripts.chaos.faults import DECK, Faults
+from scripts.chaos.faults import Faults
 from scripts.chaos.fleet import Fleet
 from scripts.chaos.people import People
 
@@ -40,7 +40,7 @@ def run_trial(folder, *, engine, seed, faults, effects, minutes, without, until_
             return (
                 dealer.struck.total() >= faults
                 and len(fleet.bank.bookings) >= effects
-                and len(+dealer.struck) == len(DECK)
+                and len(+dealer.struck) == len(dealer.kinds)
             )
 
         with ThreadPoolExecutor() as pool:
@@ -75,10 +75,12 @@ def run_trial(folder, *, engine, seed, faults, effects, minutes, without, until_
             "reached its size": enough(),
             "seconds": round(time.monotonic() - began),
             "runs": Counter(f"{_kind(job)} {job.run.status}" for job in people.jobs.values()),
-            "outside calls": Counter(told[-1].result.status for told in people.callers.told.values() if told),
+            "outside calls": Counter(
+                f"{key.partition('-')[0]} {told[-1].result.status}" for key, told in people.callers.told.items() if told
+            ),
             "effects": Counter(TOOLS[booking.tool] for booking in fleet.bank.bookings),
             "of them undos": Counter(TOOLS[each.tool] for each in fleet.bank.bookings if each.cents < 0),
-            "faults": {name: dealer.struck[name] for name in DECK},
+            "faults": {name: dealer.struck[name] for name in dealer.kinds},
             "people": people.chores + Counter(answers=sum(map(len, people.answers.values()))),
             "violations": found,
         }

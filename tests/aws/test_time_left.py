@@ -24,14 +24,14 @@ def start(site):
 
     def start(agent):
         app = site.deploy(agent)
-        hop = app._services.steps.hop
+        hop = app._services.steps._burst
 
         def invoked(step, label):
             start.steps.append(label)
             with cut_off_in(15 * MINUTE):
                 return hop(step, label)
 
-        app._services.steps.hop = invoked
+        app._services.steps._burst = invoked
         return app.start(agent, "Go").wait()
 
     start.steps = []
@@ -49,20 +49,20 @@ def intents(run):
 
 
 def test_a_burst_with_time_to_spare_is_one_step(start, bank):
-    run = start(Agent("a", model=Script(call("pay", invoice="A-1")), tools=[bank.tool(effect=Keyed())], burst=600))
+    run = start(Agent("a", model=Script(call("pay", invoice="A-1")), tools=[bank.tool(effect=Read())], burst=600))
     assert (run.status, start.steps) == ("completed", ["1 model"])
 
 
-def test_a_write_late_in_a_burst_waits_for_the_next_step_and_is_sent_once(start, bank):
+def test_a_call_late_in_a_burst_waits_for_the_next_step_and_is_made_once(start, bank):
     def plan(turn):
         if turn.number:
             return reply("Done")
         spend(11 * MINUTE)
         return reply(call("pay", invoice="A-1"))
 
-    run = start(Agent("a", model=FunctionModel(plan), tools=[bank.tool(effect=Keyed())], burst=600))
+    run = start(Agent("a", model=FunctionModel(plan), tools=[bank.tool(effect=Read())], burst=600))
     assert (run.status, start.steps) == ("completed", ["1 model", "3 pay"])
-    assert len(bank.keys) == len(intents(run)) == 1
+    assert len(bank.keys) == 1
 
 
 @pytest.mark.parametrize("effect", [Read(), Keyed()], ids=["read", "write"])

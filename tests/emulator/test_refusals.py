@@ -13,7 +13,7 @@ OPTIONS = {
     "cancel": {"cancel": [inngest.Cancel(event="stop")]},
     "debounce": {"debounce": inngest.Debounce(period=1000)},
     "idempotency": {"idempotency": "event.data.id"},
-    "priority": {"priority": inngest.Priority(run="1")},
+    "priority": {"priority": inngest.Priority(run="1 + 1")},
     "rate_limit": {"rate_limit": inngest.RateLimit(limit=1, period=1000)},
     "singleton": {"singleton": inngest.Singleton(mode="skip")},
     "timeouts": {"timeouts": inngest.Timeouts(finish=1000)},

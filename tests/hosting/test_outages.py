@@ -1,5 +1,6 @@
 """Two app processes, `inngest start` and Postgres, each killed while 200 runs go on."""
 
+import os
 import re
 import time
 from contextlib import suppress
@@ -66,6 +67,7 @@ def test_each_effect_happens_once_and_each_hop_can_be_read_in_the_dashboard(tmp_
 
         def shown(run):
             """By hop number, what the dashboard has for a run: the label and the summary."""
+            os.environ["ONCEWARD_DASHBOARD_URL"] = self_hosted.url
             segments = [link.rpartition("=")[2] for _, link in host.desk._services.dashboard_links(run.id)]
             steps = [step for segment in reversed(segments) for step in self_hosted.steps(segment) if step.output]
             hops = [step for step in steps if re.fullmatch(r"\d+ (model|pay|recover pay)", step.label)]

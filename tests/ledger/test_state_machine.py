@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from onceward import NOT_DONE, Agent, Approval, ConflictError, Keyed, Onceward, Reconciled, Tool, ToolError
-from onceward.engines.events import Segment
+from onceward.engines.segments import Segment
 from onceward.engines.steps import Step
 from onceward.models import FunctionModel, Message, Result, call, reply
 
@@ -138,6 +138,7 @@ class Promises(RuleBasedStateMachine):
         for event in events:
             if "segment" in event.data:
                 self.begin(Segment.read(event.data))
+        return []
 
     def begin(self, segment):
         self.executions.append(Execution(segment, f"inngest-{len(self.executions)}", [{"next": "claim"}]))

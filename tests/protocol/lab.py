@@ -15,6 +15,7 @@ from tests.support.loopback import eventually
 from tests.support.scale import PATIENCE
 
 HOUR = 3600
+_LOST = "0" * 26  # The id of an event that was accepted and never arrived.
 label_in_progress = ContextVar("label_in_progress")
 on_every_engine = pytest.mark.parametrize("lab", ["local", "emulator", "inngest"], indirect=True)
 
@@ -71,7 +72,7 @@ class Lab:
         if self.is_local:
             self._tap_local_engine()
             return self.app
-        for method, label in (("claim", "claim"), ("read_inbox", "inbox"), ("hop", None)):
+        for method, label in (("claim_and_hop", None), ("resume", "inbox"), ("hop", None)):
             self._tap_step(method, label)
         self._send = self._services.client.send_sync
         self._services.client.send_sync = self._tapped_send
@@ -122,6 +123,26 @@ class Lab:
         """As from the dashboard."""
         (self.server or self.site.emulator).cancel(owner)
 
+    def invoke(self, agent, **data):
+        """As from the dashboard."""
+        (self.server or self.site.emulator).invoke(f"{self.site.name}-agent-{agent}", data)
+
+    def failures(self):
+        """The messages of the runs that the engine shows as failed."""
+        if self.server:
+            failed = (run for run in self.server.runs(self.site.name) if run.status == "FAILED")
+            return [message for run in failed if (message := self.server.error(run.id))]
+        return [message for _, message in self.site.emulator.failures]
+
+    def executions(self):
+        """Runs and steps, as Inngest Cloud bills them, once there will be no more."""
+        if self.server:
+            until(lambda: all(run.status not in ("QUEUED", "RUNNING") for run in self.server.runs(self.site.name)))
+            runs = [run for run in self.server.runs(self.site.name) if not run.function.endswith("-sweep")]
+            return sum(1 + len(self.server.steps(run.id)) for run in runs)
+        until(lambda: not self.site.emulator.active())
+        return sum(self.site.emulator.executions.values())
+
     def rerun(self, step):
         """As from the dashboard: the function runs again on the same event."""
         if self.server:
@@ -140,7 +161,7 @@ class Lab:
         execute = getattr(self._services.steps, method)
 
         def tapped(step, *args):
-            label = fixed_label or args[0]
+            label = fixed_label or (args[0] if args else step.segment.first or "claim")
             label_in_progress.set(label)
             self.before_step(label, lambda: execute(step, *args))
             seen = Step(step.segment.run, step.segment.number, step.owner, label, execute(step, *args))
@@ -174,7 +195,8 @@ class Lab:
     def _tapped_send(self, events, **options):
         self.events += events
         arriving = [event for event in events if not self.loses(event)]
-        return self._send(arriving, **options) if arriving else []
+        ids = iter(self._send(arriving, **options) if arriving else [])
+        return [next(ids) if any(event is each for each in arriving) else _LOST for event in events]
 
 
 def until(predicate):

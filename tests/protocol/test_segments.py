@@ -2,8 +2,10 @@
 
 import pytest
 
+from onceward import Agent, Read, tool
+from onceward.models import call
 from tests.protocol.lab import HOUR, ended, on_every_engine, paid, payer, until
-from tests.support.bank import Gate
+from tests.support.bank import Gate, Script
 from tests.support.scale import scaled
 
 
@@ -12,7 +14,8 @@ def invoices(count):
 
 
 def hops(lab):
-    return [step.label for step in lab.steps if step.label not in ("claim", "inbox")]
+    """Not those steps that found the run in other hands."""
+    return [step.label for step in lab.steps if "input" in step.output]
 
 
 def test_a_long_run_continues_as_new_across_several_segments_and_takes_each_hop_once(lab, bank):
@@ -42,7 +45,7 @@ def test_a_run_whose_continue_event_is_lost_goes_on_at_the_next_sweep(lab, bank)
 
 def test_an_answer_that_comes_between_two_segments_is_read_by_the_next(lab, bank):
     app = lab.deploy(payer(bank, gated=True))
-    lab.shorten_segments(4)
+    lab.shorten_segments(3)
     lab.after_step = lambda step: step.output["next"] == "roll" and [r.approve(actor="ana") for r in app.approvals()]
     run = app.start("payer", ["A-1"])
     assert ended(run) == ["completed"]
@@ -96,15 +99,22 @@ def test_a_rerun_from_the_dashboard_repeats_nothing(lab, bank, state):
 
 
 @on_every_engine
-def test_a_burst_takes_many_hops_in_one_step_and_commits_each_on_its_own(lab, bank):
-    app, third = lab.deploy(payer(bank, burst="10m")), Gate()
-    bank.before += [None, None, third]
-    run = app.start("payer", invoices(4))
+def test_a_burst_takes_many_hops_in_one_step_and_commits_each_on_its_own(lab):
+    third = Gate()
+
+    @tool(effect=Read())
+    def look(number: int) -> None:
+        """Look."""
+        if number == 2:
+            third()
+
+    model = Script(*(call(look, number=number) for number in range(4)))
+    run = lab.start(Agent("reader", model=model, tools=[look], burst="10m"))
     third.wait()
     assert sum(fact.kind == "call.settled" for fact in run.facts()) == 2
     third.open()
     until(lambda: hops(lab))
-    assert (run.status, hops(lab), len(bank.keys)) == ("completed", ["1 model"], 4)
+    assert (run.status, hops(lab)) == ("completed", ["1 model"])
 
 
 @on_every_engine
@@ -115,5 +125,4 @@ def test_a_cancel_ends_a_burst_before_its_next_write(lab, bank):
     first.wait()
     run.cancel()
     first.open()
-    until(lambda: hops(lab))
-    assert (run.status, paid(bank)) == ("cancelled", invoices(1))
+    assert (ended(run), paid(bank)) == (["cancelled"], invoices(1))

@@ -11,7 +11,7 @@ from onceward.models import call
 from tests.protocol.lab import ended, payer, until
 from tests.support.bank import Script
 
-LABELS = ["claim", "1 model", "2 pay", "3 wait for approval", "inbox", "3 pay", "4 model"]
+LABELS = ["1 model", "2 pay", "3 wait for approval", "inbox", "3 pay", "4 model"]
 
 
 def approved_run(lab, bank):
@@ -41,6 +41,9 @@ def test_each_step_is_labelled_with_its_hop_and_says_what_it_did(lab, bank):
     assert did["2 pay"].startswith("Asked finance to approve pay")
     assert did["inbox"].startswith("Approved by ana")
     assert '"receipt"' in did["3 pay"]
+    given = {step.label: step.output.get("input") for step in lab.steps}
+    assert given["1 model"] == 'Started: ["confidential-invoice"]'
+    assert given["3 pay"].startswith('pay {"invoice":')
 
 
 def test_the_dashboard_shows_the_labels_in_order_with_their_summaries(real, bank):
@@ -66,6 +69,8 @@ def test_events_carry_ids_and_no_content(lab, bank):
         "agent",
         "tenant",
         "segment",
+        "first",
+        "priority",
         "seq",
         "onceward",
         "start",

@@ -1,3 +1,4 @@
+import os
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from decimal import Decimal
@@ -10,6 +11,7 @@ from onceward import Agent, ConflictError, InvalidInputError, NotFoundError, Too
 from onceward.models import FunctionModel, reply
 from tests.support.bank import Script
 from tests.support.loopback import eventually
+from tests.support.site import Site
 
 echo = Agent("echo", model=FunctionModel(lambda turn: reply(output=turn.input)))
 
@@ -145,3 +147,13 @@ def test_a_runs_segments_link_to_the_inngest_dashboard_when_there_is_one(site):
         assert links == [(1, f"{site.server.url}/run?runID={segment.id}")]
     else:
         assert len(links) == site.emulated
+
+
+def test_in_production_segments_link_only_to_a_dashboard_whose_address_is_given(tmp_path):
+    with Site(tmp_path / "home", emulated=True) as site:
+        run = site.start(echo).wait(30)
+        site.emulator.client.is_production = True
+        assert site.app._services.dashboard_links(run.id) == []
+        os.environ["ONCEWARD_DASHBOARD_URL"] = "https://inngest.example.com/"
+        [(_, link)] = site.app._services.dashboard_links(run.id)
+        assert link.startswith("https://inngest.example.com/run?runID=")

@@ -29,6 +29,9 @@ _STEPS = """query($run: String!) {
 _OUTPUT = "query($id: String!) { runTraceSpanOutputByID(outputID: $id) { data } }"
 _CANCEL = "mutation($run: ULID!) { cancelRun(runID: $run) { id } }"
 _RERUN = "mutation($run: ULID!) { rerun(runID: $run) }"
+_INVOKE = "mutation($slug: String!, $data: Map) { invokeFunction(functionSlug: $slug, data: $data) }"
+_ERROR = "query($id: String!) { runTraceSpanOutputByID(outputID: $id) { error { message } } }"
+_RESULT = "query($run: String!) { run(runID: $run) { trace(preview: true) { outputID } } }"
 
 
 class Run(NamedTuple):
@@ -111,9 +114,12 @@ class InngestServer:
         if reply.status_code != 200 or not reply.json().get("ok"):
             raise RuntimeError(f"The sync of {app_url} failed with {reply.status_code}: {reply.text}")
 
+    def apps(self):
+        return {each["name"]: each["id"] for each in self._ask(_APPS)["apps"]}
+
     def runs(self, app_id):
         """The runs of one app, oldest first."""
-        app = next((each["id"] for each in self._ask(_APPS)["apps"] if each["name"] == app_id), None)
+        app = self.apps().get(app_id)
         found, after = [], None
         while app is not None:
             page = self._ask(_RUNS, app=app, after=after)["runs"]
@@ -147,6 +153,15 @@ class InngestServer:
     def rerun(self, run_id):
         """Run the function again on the same event, and return the new run's id."""
         return self._ask(_RERUN, run=run_id)["rerun"]
+
+    def invoke(self, function_id, data):
+        self._ask(_INVOKE, slug=function_id, data=data)
+
+    def error(self, run_id):
+        """The message with which a run failed."""
+        output_id = self._ask(_RESULT, run=run_id)["run"]["trace"]["outputID"]
+        error = output_id and self._ask(_ERROR, id=output_id)["runTraceSpanOutputByID"]["error"]
+        return error and error["message"]
 
     def _output(self, output_id):
         data = output_id and self._ask(_OUTPUT, id=output_id)["runTraceSpanOutputByID"]["data"]

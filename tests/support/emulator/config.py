@@ -1,5 +1,6 @@
 """Reads a function's configuration, and refuses by name what the engine would otherwise ignore."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from tests.support.emulator.expressions import Condition, Path, parse_condition,
 DEFAULT_RETRIES = 4
 
 # An allow-list, so that an option added by a later SDK is refused too.
-_SUPPORTED = {"concurrency", "id", "name", "steps", "throttle", "triggers"}
+_SUPPORTED = {"concurrency", "id", "name", "priority", "steps", "throttle", "triggers"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +27,8 @@ class Limit:
 
     steps: int
     key: Path | None
+    pool: str
+    """The function's id, or the constant key under which functions share it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +47,7 @@ class Config:
     triggers: tuple[Trigger, ...]
     limits: tuple[Limit, ...]
     rate: Rate | None
+    priority: Path | None = None
 
 
 def read_config(declared: dict[str, Any]) -> Config:
@@ -59,6 +63,9 @@ def read_config(declared: dict[str, Any]) -> Config:
         triggers=tuple(_trigger(function_id, each) for each in declared["triggers"] if "event" in each),
         limits=tuple(_limit(function_id, each) for each in limits),
         rate=_rate(function_id, declared["throttle"]) if "throttle" in declared else None,
+        priority=_key(function_id, "priority", {"key": declared["priority"]["run"]})
+        if "priority" in declared
+        else None,
     )
 
 
@@ -75,9 +82,11 @@ def _trigger(function_id: str, declared: dict[str, Any]) -> Trigger:
 
 
 def _limit(function_id: str, declared: dict[str, Any]) -> Limit:
+    if declared.get("scope") == "env" and re.fullmatch(r'"[^"]*"', declared.get("key", "")):
+        return Limit(declared["limit"], None, declared["key"])
     if declared.get("scope", "fn") != "fn":
         raise UnsupportedError(function_id, f"the concurrency scope {declared['scope']!r}")
-    return Limit(declared["limit"], _key(function_id, "concurrency", declared))
+    return Limit(declared["limit"], _key(function_id, "concurrency", declared), function_id)
 
 
 def _rate(function_id: str, declared: dict[str, Any]) -> Rate:

@@ -31,7 +31,7 @@ class Engine:
     """
 
     def __init__(self, app_id: str, *, now: Callable[[], float] = time.time, workers: int = 64) -> None:
-        self.client: inngest.Inngest = Client(app_id, self.receive)
+        self.client: inngest.Inngest = Client(app_id, self.receive, self.cancelled_runs)
         self._now = now
         self._max_workers = workers
         self._closed = threading.Event()
@@ -91,6 +91,25 @@ class Engine:
             cancelled = self._scheduler.cancel(run_id)
             self._dispatch()
             return cancelled
+
+    def invoke(self, function_id: str, data: dict) -> None:
+        with self._lock:
+            self._scheduler.invoke(function_id, data)
+            self._dispatch()
+
+    def cancelled_runs(self, event_id: str) -> dict:
+        """As `/v1/events/ID/runs` answers, but with the cancelled runs alone."""
+        with self._lock:
+            runs = self._scheduler.cancelled.get(event_id, ())
+            return {"data": [{"run_id": run_id, "status": "Cancelled"} for run_id in runs]}
+
+    @property
+    def executions(self) -> dict[str, int]:
+        return dict(self._scheduler.executions)
+
+    @property
+    def failures(self) -> list[tuple[str, str]]:
+        return list(self._scheduler.failures)
 
     def active(self) -> list[ActiveRun]:
         """The unfinished runs, oldest first. A cancelled run is listed until its last step returns."""

@@ -2,13 +2,15 @@
 
 import heapq
 import itertools
+import time
 from collections import deque
 from dataclasses import dataclass, field
 
 from tests.support.emulator.runs import Run
 
-# A function, the position of one of its limits, and a value of that limit's key.
+# A limit's pool, its position among the function's limits, and a value of its key.
 _Name = tuple[str, int, str]
+_Ticket = tuple[float, int]
 
 
 @dataclass(slots=True)
@@ -16,7 +18,7 @@ class _Slots:
     free: int
     held: int = 0
     # A heap by ticket, so that a run passed from one limit to the other keeps its seniority.
-    line: list[tuple[int, Run]] = field(default_factory=list)
+    line: list[tuple[_Ticket, Run]] = field(default_factory=list)
 
 
 class Queue:
@@ -28,7 +30,7 @@ class Queue:
         self._slots: dict[_Name, _Slots] = {}
 
     def add(self, run: Run) -> None:
-        self._admit(next(self._tickets), run)
+        self._admit((time.monotonic() - run.priority, next(self._tickets)), run)
 
     def release(self, run: Run) -> None:
         """Give the slots of a run taken from `ready` to those that have waited longest."""
@@ -42,7 +44,7 @@ class Queue:
             if not slots.held:
                 del self._slots[name]
 
-    def _admit(self, ticket: int, run: Run) -> None:
+    def _admit(self, ticket: _Ticket, run: Run) -> None:
         names = _names(run)
         for name in names:
             slots = self._slots.get(name)
@@ -57,4 +59,4 @@ class Queue:
 
 
 def _names(run: Run) -> list[_Name]:
-    return [(run.config.id, position, key) for position, key in enumerate(run.keys)]
+    return [(run.config.limits[position].pool, position, key) for position, key in enumerate(run.keys)]

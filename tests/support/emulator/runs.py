@@ -30,6 +30,7 @@ class Run:
     # One for each of the function's concurrency limits.
     keys: tuple[str, ...]
     memos: list[bytes] = field(default_factory=list)
+    priority: int = 0
     attempt: int = 0
     state: State = "queued"
     cancelled: bool = False

@@ -40,6 +40,8 @@ class EmulatedServer(ExitStack):
     def answer(self, request):
         if request.path.startswith("/e/"):
             return as_json({"ids": self.engine.receive(request.json), "status": 200})
+        if request.path.startswith("/v1/events/"):
+            return as_json(self.engine.cancelled_runs(request.path.split("/")[3]))
         functions, first = request.json["functions"], not self._endpoint.urls
         self._endpoint.urls = {each["id"]: each["steps"]["step"]["runtime"]["url"] for each in functions}
         if first:
