@@ -82,8 +82,10 @@ def picture(data: bytes, job: Job) -> Decoded:
         ImageOps.exif_transpose(image, in_place=True)
     decoded = _encoded(_on_white(image), job["tokens"], job["size"], lossless=kind not in ("JPEG", "MPO"))
     if job.get("for_a_person"):
-        return decoded | {"count": count}
-    return decoded | {"remark": "only its first frame"} if moves else decoded
+        decoded["count"] = count
+    elif moves:
+        decoded["remark"] = "only its first frame"
+    return decoded
 
 
 def _on_white(image: "Image") -> "Image":

@@ -7,6 +7,18 @@ from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin,
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf, ValidationError, WithJsonSchema, create_model
 
 from onceward.base.errors import InvalidInputError, choices, problems
+from onceward.ledger.index.filters import ApprovalFilter, EffectFilter, RunFilter, UsageFilter
+
+__all__ = [
+    "ApprovalFilter",
+    "EffectFilter",
+    "Parameter",
+    "RunFilter",
+    "UsageFilter",
+    "check_filters",
+    "model_of",
+    "parameters_of",
+]
 
 MAX_TEXT = 1200
 """Enough for the longest key, in quotes."""

@@ -9,7 +9,7 @@ from onceward.base.serialization import clip
 from onceward.ledger.rows import RunRow, approval_id, call_id
 from onceward.ledger.store import Ledger
 from onceward.state import facts as f
-from onceward.state.describe import describe_fact
+from onceward.state.describe import describe_fact, exit_code
 
 _LOOK_BACK = 5000
 """How many earlier facts are searched for the one that requested a call."""
@@ -120,7 +120,8 @@ class _Fold:
                 if fact.status != "unknown":
                     self._calls.args.pop(fact.call, None)  # Or a long export would hold them all.
                     self._calls.titles.pop(fact.call, None)
-                return {"decision": "repeated" if fact.repeated else fact.status, "reason": fact.error}
+                decision = "repeated" if fact.repeated else fact.status
+                return {"decision": decision, "reason": fact.error, "exit_code": exit_code(fact.result)}
         return {"reason": getattr(fact, "reason", None)}
 
     def _request(self, number: int) -> dict[str, Any]:

@@ -7,11 +7,11 @@ from typing import Any
 
 from sqlalchemy import Row
 
+from onceward.agents.runtime import AgentRuntime
 from onceward.app.views import UsageReport, UsageTotal
-from onceward.worker.runtime import Runtime
 
 
-def report(runtime: Runtime, days: range, rows: Sequence[Row[Any]]) -> UsageReport:
+def report(runtime: AgentRuntime, days: range, rows: Sequence[Row[Any]]) -> UsageReport:
     def agent_of(row: Row[Any]) -> str:
         """Under today's name."""
         known = runtime.agents.get(row.agent)

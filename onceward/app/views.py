@@ -382,6 +382,7 @@ class TimelineEntry(View):
     policy: list[dict[str, Any]] | None = Field(None, exclude=True)
     approvers: list[str] | None = Field(None, exclude=True)
     idempotency_key: str | None = Field(None, exclude=True)
+    exit_code: int | None = Field(None, exclude=True)
 
     @property
     def is_act(self) -> bool:

@@ -6,6 +6,8 @@ from decimal import Decimal
 
 from onceward.base.errors import ConfigurationError, InvalidInputError
 
+UNDO = "undo"
+"""Stands for the tool of a call that undoes a run's writes."""
 DEFAULT_TENANT = "default"
 MAX_KEY = 1000
 

@@ -8,6 +8,7 @@ import typer
 
 from onceward import InvalidInputError
 from onceward.app.effects import effects_as_csv
+from onceward.app.filters import ApprovalFilter, EffectFilter, RunFilter, UsageFilter
 from onceward.app.listings import Slice
 from onceward.app.views import EffectView, ListedRun, UsageTotal
 from onceward.base.names import DEFAULT_TENANT
@@ -18,7 +19,6 @@ from onceward.cli.filters import filtered_by, is_filtered, read_pages
 from onceward.cli.output import Screen, local_time
 from onceward.cli.prompts import show_request
 from onceward.cli.status import show_how_to_answer, show_pauses, status_words
-from onceward.ledger.index.filters import ApprovalFilter, EffectFilter, RunFilter, UsageFilter
 
 Limit = Annotated[int, typer.Option("--limit", metavar="N", min=1, help="How many.")]
 Before = Annotated[str | None, typer.Option("--before", metavar="ID", help="Only those older, or cheaper, than it.")]

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 
+from onceward.base.names import UNDO
 from onceward.state import facts as f
 from onceward.state.run import State
-
-UNDO = "undo"
-"""How a request to undo is named among a run's calls."""
 
 
 def after_request(state: State, request: f.UndoRequested) -> Iterator[f.Fact]:

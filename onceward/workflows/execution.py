@@ -18,6 +18,7 @@ from typing import Any
 from onceward.agents.children import arguments_for
 from onceward.agents.runtime import AgentHop, AgentRuntime
 from onceward.base.errors import ConfigurationError, InvalidInputError, LedgerError, choices
+from onceward.base.names import UNDO
 from onceward.base.redaction import redact
 from onceward.base.serialization import as_json, clip, round_trip
 from onceward.base.units import seconds
@@ -29,7 +30,7 @@ from onceward.ledger.rows import RunRow, call_id
 from onceward.state import facts as f
 from onceward.state.conversation import as_sent, preview
 from onceward.state.run import State
-from onceward.state.undo import STOPS, UNDO
+from onceward.state.undo import STOPS
 from onceward.telemetry.errors import describe_error
 from onceward.workflows.loop import Future, WorkflowLoop
 from onceward.workflows.record import Record, Recorded, sort_of

@@ -195,7 +195,8 @@ def open_requests(scope: Scope, filters: ApprovalFilter, may_see: Callable[[str,
     c = schema.approvals.c
     # Until a request is indexed, it has only the columns that its commit gave it.
     root_id = func.coalesce(c.root_id, select(schema.runs.c.root_id).filter_by(id=c.run_id).scalar_subquery())
-    sees_run, is_open = scope.visible(root_id), [c.expires_at.is_(None) | (c.expires_at > scope.now)]
+    sees_run = scope.visible(root_id)
+    is_open: list[Condition] = [c.expires_at.is_(None) | (c.expires_at > scope.now)]
     if scope.run:
         # Written so that no index fits, or the planner would walk the tenant's whole one.
         is_open += [c.run_id.in_(_tree(scope.run)), c.status.concat("") == "open"]

@@ -211,8 +211,8 @@ class RunRows:
         if isinstance(fact, f.CallRequested):
             for asked in (each for each in fact.calls if each.undoes):
                 self._describe(self._effect(self.progress.state.calls[asked.call], entry), asked, entry.seq)
-        number = getattr(fact, "call", None)
-        call = self.progress.state.calls.get(number) or before.calls.get(number) if number else None
+        number = getattr(fact, "call", 0)
+        call = self.progress.state.calls.get(number) or before.calls.get(number)
         if call is None or call.kind != "write":
             return
         if call.number not in self.effects and not isinstance(fact, f.ApprovalRequested | f.IntentRecorded):

@@ -5,18 +5,20 @@ from typing import TYPE_CHECKING, Any
 import flask
 
 from onceward.app.effects import effects_as_csv
-from onceward.app.filters import model_of
+from onceward.app.filters import ApprovalFilter, EffectFilter, RunFilter, UsageFilter, model_of
 from onceward.app.listings import Listings, Slice
 from onceward.app.views import UsageReport
-from onceward.ledger.index.filters import ApprovalFilter, EffectFilter, RunFilter, UsageFilter
 from onceward.web.api import responses
 from onceward.web.api.routing import ApiOperations, Caller, named_by
 from onceward.web.api.schemas import Paging, Query
 from onceward.web.uploads import CSV, csv_download
 
 if TYPE_CHECKING:
-    RunQuery = ApprovalQuery = EffectQuery = Paging
-    EffectsToSave = UsageQuery = Query
+    RunQuery = Paging
+    ApprovalQuery = Paging
+    EffectQuery = Paging
+    EffectsToSave = Query
+    UsageQuery = Query
 else:
     RunQuery, ApprovalQuery, EffectQuery = (model_of(x, Paging) for x in (RunFilter, ApprovalFilter, EffectFilter))
     EffectsToSave, UsageQuery = (model_of(each, Query) for each in (EffectFilter, UsageFilter))

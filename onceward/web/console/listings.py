@@ -9,12 +9,19 @@ from typing import Any
 import flask
 
 from onceward.app.effects import effects_as_csv
-from onceward.app.filters import Parameter, check_filters, parameters_of
+from onceward.app.filters import (
+    ApprovalFilter,
+    EffectFilter,
+    Parameter,
+    RunFilter,
+    UsageFilter,
+    check_filters,
+    parameters_of,
+)
 from onceward.app.listings import Listings, Page, Slice
 from onceward.app.snapshot import RunSnapshot
 from onceward.app.views import Need
 from onceward.http import query_parameters
-from onceward.ledger.index.filters import ApprovalFilter, EffectFilter, RunFilter, UsageFilter
 from onceward.web.console import forms
 from onceward.web.console.charts import charts_of
 from onceward.web.console.render import page, redirect, see
@@ -49,7 +56,7 @@ class Address:
 
 
 def _listing(
-    definition: type, *cursors: str
+    definition: type[Mapping[str, Any]], *cursors: str
 ) -> Callable[[Callable[[ConsoleSession, Address], flask.Response]], Callable[[ConsoleSession], flask.Response]]:
     """Reads the page's filters from its address."""
 

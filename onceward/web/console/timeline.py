@@ -7,13 +7,11 @@ from typing import Any
 from onceward.app.snapshot import RunSnapshot
 from onceward.app.timeline import in_order_of_time
 from onceward.app.views import TimelineEntry
-from onceward.base.units import count
+from onceward.base.names import UNDO
+from onceward.base.units import count, label
 from onceward.definitions.messages import Usage
 from onceward.definitions.pending import wait_for_signal, wait_for_time
-from onceward.state.describe import exit_code
-from onceward.state.facts import Content
-from onceward.state.undo import UNDO
-from onceward.web.console.render import FilePreview, dollars, file_previews, gist, label
+from onceward.web.console.render import FilePreview, dollars, file_previews, gist
 from onceward.web.console.session import ConsoleSession
 
 PAGE = 150
@@ -141,8 +139,8 @@ def _outcome(entry: TimelineEntry) -> TimelineRow:
     elif entry.tool in _WAITS and data["status"] in ("done", "expired"):
         title = _WAITS[entry.tool] if data["status"] == "done" else "No signal came"
         note = entry.args.get("name", "") if isinstance(entry.args, dict) else ""
-    elif code := exit_code(Content(**data["result"]) if data["result"] else None):
-        title, tone = f"Exited with {code}", "bad"
+    elif entry.exit_code:
+        title, tone = f"Exited with {entry.exit_code}", "bad"
     if entry.tool not in _WAITS:
         note = note or entry.title or gist(entry.args)
     result = {"Result": _content(data["result"])} if data["result"] else {}

@@ -59,7 +59,7 @@ def _page(page: Any, text: Any) -> dict[str, Any]:
     found = [each for each in found if recognised or not each[3]]
     turns = max(counts := Counter(round(each[2] / 90) % 4 for each in found), key=counts.__getitem__, default=0)
     paper = _turned(paper, turns)
-    upright, margin, slanted = [], [], []
+    upright, margin, slanted = list[Any](), list[Any](), list[Any]()
     for word, unturned, angle, _ in found:
         box = _turned(unturned, turns)
         if abs((angle - 90 * turns + 180) % 360 - 180) < 3:
