@@ -20,6 +20,7 @@ provider:
   logRetentionInDays: 30
   environment:
     ONCEWARD_SSM_PATH: /${self:service}/${sls:stage}
+    ONCEWARD_OUTSIDE_SWEEP: "true" # The function `sweep`, below.
     ONCEWARD_BLOBS: !Sub s3://${Blobs}/blobs
     ONCEWARD_PUBLIC_URL: !GetAtt HttpApi.ApiEndpoint
   # For a private database. The subnets need a NAT gateway, to reach Inngest and the models.
