@@ -5,6 +5,7 @@ request, and refreshes without a lease.
 """
 
 import ipaddress
+import socket
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -132,16 +133,24 @@ def _checked(text: str, source: httpx.URL) -> str:
     if not is_secure(url) or url.userinfo or (source.scheme, url.scheme) == ("https", "http"):
         raise _refusal(f"{source.host} names {text:.200} for OAuth, which is not an https URL without a password.")
     near = url.host == source.host or (is_loopback(source.host) and is_loopback(url.host))
-    if _is_private(url.host) and not near:
+    if not near and (_is_local(url.host) or (_is_private(url.host) and not _is_private(source.host))):
         raise _refusal(f"{source.host} names the private address {url.host} for OAuth.")
     return text
 
 
 def _is_private(host: str) -> bool:
+    return not all(each.is_global for each in _addresses(host))
+
+
+def _is_local(host: str) -> bool:
+    return any(each.is_loopback or each.is_link_local or each.is_unspecified for each in _addresses(host))
+
+
+def _addresses(host: str) -> list[ipaddress.IPv4Address | ipaddress.IPv6Address]:
     try:
-        return not ipaddress.ip_address(host).is_global
-    except ValueError:
-        return is_loopback(host)
+        return [ipaddress.ip_address(each[4][0]) for each in socket.getaddrinfo(host, None)]
+    except (OSError, UnicodeError):
+        return []  # No request will reach it either.
 
 
 def _challenge(http: httpx.Client, url: str) -> httpx2.Response:

@@ -117,7 +117,7 @@ def _standing_votes(
     asked: f.ApprovalRequested = hop.fact(request.seq)
     if fingerprint(hop.fact(request.args_seq).args) != fingerprint(bound.stored):
         return (), "The tool's parameters changed after the last approval."
-    if asked.revision != bound.tool.revision:
+    if bound.tool.revision not in ("", asked.revision):
         return (), "The tool's schema changed after the last approval."
     if details.problems:
         return (), "It cannot go ahead with the values that were approved."

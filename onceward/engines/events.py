@@ -9,13 +9,14 @@ from typing import Any
 
 from onceward.base.redaction import explain
 from onceward.base.serialization import fingerprint
-from onceward.engines.segments import Segment
+from onceward.engines.segments import Segment, readable_state
 from onceward.ledger import outbox
 from onceward.ledger.database import Database
 from onceward.ledger.kv import recall, remember
 from onceward.ledger.outbox import Change, Item, Notice
 from onceward.ledger.rows import RunRow
 from onceward.ledger.store import Ledger
+from onceward.state.decide import Recover, RunWrite, decide
 from onceward.state.facts import RunEnded
 from onceward.worker.dispatch import deliver_notices
 
@@ -151,8 +152,8 @@ class InngestEngine:
                 self.send(others)
             # Word of a run's end goes to Inngest itself, so a function to send it would only add an execution.
             for run_id, kind in queues:
-                if kind == EndingOutboxHandler.kind:
-                    deliver_notices(self._ledger, run_id, kind)
+                if kind == EndingOutboxHandler.kind and not deliver_notices(self._ledger, run_id, kind):
+                    self.deliver_later([(run_id, kind)])
 
     def deliver_later(self, queues: Sequence[tuple[str, str]] | None = None) -> None:
         """Set a timer for each queue, of these or of all, that falls due before the next sweep."""
@@ -183,6 +184,20 @@ class InngestEngine:
             for sent, number, seq in offers
             if sent != event_id and number >= segment.number - 1
         ]
+
+    def offers_above_a_write(self, segment: Segment) -> list[tuple[str, Segment]]:
+        """If a child is about to write, the events of its ancestors. Inngest cancels a parent's function alone."""
+        if segment.parent is None:
+            return []
+        run = self._ledger.row(segment.run)
+        if not (run.unread or isinstance(decide(readable_state(run)), RunWrite | Recover)):
+            return []
+        with self._ledger.database.read() as connection:
+            return [
+                (sent, replace(segment, run=ancestor, number=number, seq=seq))
+                for ancestor in run.path.split("/")[:-1]
+                for sent, number, seq in recall(connection, run.tenant, _OFFERS, ancestor) or []
+            ]
 
     def wake_again(self, run_id: str) -> bool:
         """Whether the inbox was still unread. Past its due time, whoever was waiting is gone, as after a wipe."""

@@ -21,6 +21,7 @@ from onceward.worker.dispatch import DELIVERIES_AT_ONCE, deliver_notices
 
 _INVOKED, _CANCELLED = "inngest/function.invoked", "inngest/function.cancelled"
 _MOST_RETRIES = 20
+_TRIES_FOR_A_TRACE = 3
 _WAKE_PAUSES = (1, 2, 4, 8)  # Seconds. After these the sweep takes over.
 _EACH_HANDLER = [inngest.Concurrency(key="event.data.kind", limit=DELIVERIES_AT_ONCE)]
 
@@ -41,14 +42,21 @@ def build_functions(
     def run(ctx: inngest.ContextSync) -> str | None:
         segment = Segment.read(ctx.event.data)
 
+        def apply_cancels(offers: Sequence[tuple[str, Segment]]) -> None:
+            for event_id, offered in offers:
+                for owner in cancelled_runs(client, event_id, needs_trace=ctx.attempt < _TRIES_FOR_A_TRACE):
+                    steps.cancelled(offered, owner)
+
         def claim(step: Step) -> Next:
-            for event_id, earlier in engine.earlier_offers(segment, ctx.event.id):
-                for owner in cancelled_runs(client, event_id):
-                    steps.cancelled(earlier, owner)
+            apply_cancels([*engine.earlier_offers(segment, ctx.event.id), *engine.offers_above_a_write(segment)])
             return steps.claim_and_hop(step)
 
+        def hop(step: Step, label: str) -> Next:
+            apply_cancels(engine.offers_above_a_write(segment))
+            return steps.hop(step, label)
+
         with low_priority(), LogContext(segment.run, segment.agent, segment.tenant):
-            return _run_segment(ctx, segment, claim, steps, engine)
+            return _run_segment(ctx, segment, claim, hop, steps, engine)
 
     def run_or_start(agent: Agent) -> Callable[[inngest.ContextSync], Any]:
         return lambda ctx: invoked(ctx, agent) if ctx.event.name == _INVOKED else run(ctx)
@@ -134,7 +142,12 @@ def _throttle(throttle: Throttle) -> inngest.Throttle:
 
 
 def _run_segment(
-    ctx: inngest.ContextSync, segment: Segment, claim: Callable[[Step], Next], steps: Steps, engine: InngestEngine
+    ctx: inngest.ContextSync,
+    segment: Segment,
+    claim: Callable[[Step], Next],
+    hop: Callable[[Step, str], Next],
+    steps: Steps,
+    engine: InngestEngine,
 ) -> str | None:
     step = Step(segment, ctx.run_id, count=0)
     following = ctx.step.run(segment.first or "claim", attempt, claim, step)
@@ -142,7 +155,7 @@ def _run_segment(
         label, count = following["label"], step.count + 1
         if following["next"] == "go":
             step = Step(segment, ctx.run_id, count)
-            following = ctx.step.run(label, attempt, steps.hop, step, label)
+            following = ctx.step.run(label, attempt, hop, step, label)
             continue
         span = timedelta(seconds=following["seconds"])
         if following["next"] == "sleep":

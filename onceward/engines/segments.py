@@ -39,9 +39,8 @@ class Segment:
 
     @classmethod
     def read(cls, data: Any) -> "Segment":
-        return cls(
-            data["run"], data["agent"], data["tenant"], int(data["segment"]), int(data["seq"]), data.get("first")
-        )
+        named = cls(data["run"], data["agent"], data["tenant"], int(data["segment"]), int(data["seq"]))
+        return replace(named, first=data.get("first"), parent=data.get("parent"))
 
 
 def readable_state(run: RunRow) -> State:

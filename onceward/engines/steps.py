@@ -43,7 +43,7 @@ from onceward.state.decide import (
     Wait,
     Work,
 )
-from onceward.state.derive import orphaned
+from onceward.state.derive import PARENT_STOPPED, orphaned
 from onceward.state.describe import describe_fact
 from onceward.telemetry.tracing import committed, hop_span
 from onceward.worker.hop import OutOfTime
@@ -167,10 +167,19 @@ class Steps:
                     return False
                 if could_claim or run.row.segment == segment.number:  # Nothing will come to read the inbox.
                     run.row.segment, run.row.owner, run.row.claimed_at = segment.number, None, None
+                children = _children_of(run)
                 run.send_signal(f.StopRequested(status="cancelled", reason="Cancelled in the Inngest dashboard."))
         except NotFoundError:
             return False
-        self._dispatcher.notify(run.row)
+        stopped = []  # From the top down, and before the parent is woken, which may start children to clean up.
+        for child_id in children:
+            with suppress(NotFoundError), self._ledger.lock(child_id) as child:
+                if not child.projected_state().state.ended:
+                    children += _children_of(child)
+                    child.send_signal(PARENT_STOPPED)
+                    stopped.append(child)
+        for each in (run, *stopped):
+            self._dispatcher.notify(each.row)
         return True
 
     def _burst_of(self, step: Step) -> float:
@@ -178,15 +187,15 @@ class Steps:
         return agent.burst if agent else 0
 
     def _burst(self, step: Step, label: str) -> Next:
-        ends = time.monotonic() + self._burst_of(step)
+        ends, has_written = time.monotonic() + self._burst_of(step), False
 
         def goes_on(done: Work, following: Work) -> bool:
-            nonlocal ends
+            nonlocal has_written
             if ends == math.inf:  # In a harness, where a burst stands for the local engine's lease.
                 return True
-            if _is_write(done):
-                ends = 0
-            return _joins(following, time.monotonic() < ends)
+            has_written = has_written or _is_write(done)
+            may_follow = not has_written or isinstance(following, RunReads)
+            return _joins(following, may_follow and time.monotonic() < ends)
 
         following = run_blocking(self.hops(step, label, goes_on))
         if self._runtime.credentials:
@@ -387,6 +396,10 @@ def _input_of(hop: AgentHop, begun: RunTransaction) -> str:
 def _joined(earlier: Next, later: Next) -> Next:
     did = "; ".join(filter(None, [earlier.get("did"), later.get("did")]))
     return {**later, "did": did} if did else later
+
+
+def _children_of(run: RunTransaction) -> list[str]:
+    return [call.child for call in run.projected_state().state.calls.values() if call.child]
 
 
 def _owns(run: RunRow, step: Step) -> bool:

@@ -117,10 +117,7 @@ class Dispatcher:
 
 
 def deliver_notices(ledger: Ledger, run_id: str, kind: str) -> int:
-    """In order, stopping at the first that fails. Returns how many were delivered.
-
-    No step calls it, so a slow receiver holds up no run.
-    """
+    """In order, stopping at the first that fails. Returns how many were delivered."""
     handler, database = next((each for each in ledger.outbox_handlers if each.kind == kind), None), ledger.database
     for delivered in range(_PER_STEP):
         if delivered and time_left() < _HOLD:

@@ -64,10 +64,12 @@ def test_the_stack_is_sound_and_grants_nothing_on_everything(compile_stack):
         assert "*" not in json.dumps(statement["Action"])
         assert '"*"' not in json.dumps(statement["Resource"])
     allowed = {
-        json.dumps(x["Action"]): json.dumps(x["Resource"]) for x in role["Policies"][0]["PolicyDocument"]["Statement"]
+        action: json.dumps(statement["Resource"])
+        for statement in role["Policies"][0]["PolicyDocument"]["Statement"]
+        for action in re.findall(r"\w+:\w+", json.dumps(statement["Action"]))
     }
-    assert '/blobs/*"' in allowed['["s3:GetObject", "s3:PutObject", "s3:DeleteObject"]']
-    assert "::foundation-model/anthropic.*" in allowed['"bedrock:InvokeModelWithResponseStream"']
+    assert '/blobs/*"' in allowed["s3:DeleteObject"]
+    assert "::foundation-model/anthropic.*" in allowed["bedrock:InvokeModelWithResponseStream"]
 
 
 def test_the_commented_lines_put_every_function_in_a_vpc(compile_stack):

@@ -1,5 +1,7 @@
 """Which metadata is believed. The transport is a mock, so no request leaves the process."""
 
+import socket
+
 import httpx
 import pytest
 
@@ -9,6 +11,18 @@ from onceward.connectors.discovery import MAX_BYTES, discover
 SERVER, ISSUER = "https://shop.example/mcp", "https://login.example/acme"
 PROTECTED = "https://shop.example/.well-known/oauth-protected-resource/mcp"
 METADATA = "https://login.example/.well-known/oauth-authorization-server/acme"
+
+
+@pytest.fixture(autouse=True)
+def _names(monkeypatch):
+    """No name server is asked."""
+    look_up = socket.getaddrinfo
+
+    def resolve(host, port):
+        address = "10.0.0.5" if host == "vault.example" else "1.2.3.4" if host.endswith(".example") else host
+        return look_up(address, port, flags=socket.AI_NUMERICHOST)
+
+    monkeypatch.setattr(socket, "getaddrinfo", resolve)
 
 
 def protected(**changes):
@@ -77,6 +91,8 @@ def test_only_the_scopes_that_the_server_names_are_asked_for():
         ({METADATA: metadata(registration_endpoint="http://login.example/new")}, "not an https URL"),
         ({METADATA: metadata(token_endpoint="http://localhost/token")}, "not an https URL"),
         ({METADATA: metadata(token_endpoint="https://127.0.0.1/token")}, "private address"),
+        ({METADATA: metadata(token_endpoint="https://127.1/token")}, "private address"),
+        ({METADATA: metadata(token_endpoint="https://vault.example/token")}, "private address"),
         ({METADATA: httpx.Response(302, headers={"Location": "http://login.example/"})}, "publishes no OAuth"),
         ({METADATA: metadata(code_challenge_methods_supported=["plain"])}, "PKCE"),
         ({METADATA: metadata(padding="x" * MAX_BYTES)}, "publishes no OAuth"),

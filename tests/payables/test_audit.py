@@ -30,7 +30,7 @@ def test_an_unknown_word_holds_a_page_wherever_it_stands_and_the_hold_shows_the_
 
 @pytest.mark.parametrize(
     "words",
-    ["Kept back|{amount}", "Late fee|{amount}", "Kept back|{whole}", "Pay 90%", "Payable in NZD", "Payment made"],
+    ["Kept back|{amount}", "Late fee|{amount}", "Kept back|{whole}", "Pay 90%", "Payable in GBP", "Payment made"],
 )
 def test_what_changes_the_amount_holds_a_page_even_in_routine_words(words):
     assert words.partition("|")[0] in read(SAMPLE.pdf(words, "under the total")).doubts[0]

@@ -64,7 +64,7 @@ def matching_files(office):
             bills.append(read.as_bill())
     with office.open_erp() as erp:
         standings = [look_up(erp, each) for each in bills]
-    return [bill.file for bill, _ in simulate_posting(bills, standings)]
+    return [bill.file for bill, booking in simulate_posting(bills, standings) if not booking.holds]
 
 
 @pytest.mark.slow

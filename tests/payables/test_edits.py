@@ -3,6 +3,7 @@
 import pytest
 
 from connectors.erp import Booking, PostedBill
+from onceward import InvalidInputError
 from steps.payables import settings, xero
 from tests.payables.documents import Document
 from tests.payables.office import bill, confirm, held, outcomes
@@ -32,12 +33,13 @@ def approve_to_the_end(run):
         ({"payable": "12000", "order_reference": "PO-1"}, "It asks for 12000.00"),
     ],
 )
-def test_an_edit_that_does_not_add_up_is_never_posted_however_often_it_is_approved(start, office, values, fault):
+def test_an_edit_that_does_not_add_up_cannot_be_approved(start, office, values, fault):
     office.receive(a=Document(order="PO-9").ubl())
     run = start()
 
     edit(run, **values)
-    approve_to_the_end(run)
+    with pytest.raises(InvalidInputError, match=fault):
+        edit(run)
 
     assert fault in held(run)["a.xml"].preview["held because"]
     held(run)["a.xml"].deny(actor="ana")

@@ -30,7 +30,7 @@ FORMS = {
     "zugferd 1": PLAIN.zugferd1(),
     "factur-x": PLAIN.pdf(PLAIN.cii()),
     "pdf with ubl": PLAIN.pdf(UBL),
-    "pdf with other attachments": PLAIN.pdf(b"<timesheet/>", b"\x89PNG\0", PLAIN.zugferd1()),
+    "pdf with other attachments": PLAIN.pdf(b"<timesheet/>", b"Hours: 8", PLAIN.zugferd1()),
     "pdf with both syntaxes": PLAIN.pdf(PLAIN.cii(), UBL),
     "pdf that only forbids editing": PLAIN.pdf(UBL, owner_password="owner"),
     "utf-8 with a mark": UBL.decode().encode("utf-8-sig"),

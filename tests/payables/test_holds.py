@@ -129,7 +129,7 @@ def test_a_scan_is_keyed_in_until_it_adds_up_and_is_then_known_again(start, offi
 
 
 def test_a_page_that_leaves_a_value_open_is_held_and_never_posted_on_a_bare_approval(start, office):
-    (office.inbox / "a.pdf").write_bytes(printed(ENGLISH.replace("2 March 2026", "02/03/2026")))
+    (office.inbox / "a.pdf").write_bytes(printed(ENGLISH.replace("2 March 2026", "02/03/2026").replace("€", "USD ")))
     run = start()
     because = held(run)["a.pdf"].preview["held because"]
     assert "2026-02-03 or 2026-03-02" in because

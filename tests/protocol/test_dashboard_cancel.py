@@ -7,9 +7,10 @@ import inngest
 import pytest
 from werkzeug import Request, Response
 
-from onceward import OncewardError
+from onceward import Agent, OncewardError
 from onceward.engines.cancellations import cancelled_runs
 from onceward.engines.segments import Segment
+from onceward.models import FunctionModel, call, reply
 from tests.protocol.lab import HOUR, ended, paid, payer, until
 from tests.support.bank import Gate
 from tests.support.loopback import serve
@@ -143,6 +144,24 @@ def test_a_cancel_that_the_app_never_heard_of_holds_when_the_sweep_revives_the_r
     assert "dashboard" in run.reason
 
 
+@pytest.mark.parametrize("heard", [True, False])
+def test_a_cancel_of_a_parent_stops_its_childs_next_write(lab, bank, heard):
+    plan = FunctionModel(lambda turn: reply("Done") if turn.number else reply(call("payer", input=["A-1", "A-2"])))
+    app, away = lab.deploy(Agent("parent", model=plan, tools=[payer(bank)])), Gate()
+    lab.after_step = lambda step: step.label == "3 model" and not away.reached.is_set() and away()
+    run = app.start("parent")
+    away.wait()
+    [child] = run.children()
+    if heard:
+        seen = deliveries(lab)
+        lab.cancel(lab.parked(run).owner)
+        until(lambda: seen)
+    else:
+        cancel_unheard(lab, lab.parked(run).owner)
+    away.open()
+    assert (ended(child, run), paid(bank)) == (["cancelled", "cancelled"], ["A-1"])
+
+
 def test_a_cancel_that_the_app_never_heard_of_outweighs_a_later_approval(lab, bank):
     run = lab.start(payer(bank, gated=True), "A-1")
     cancel_unheard(lab, lab.parked(run).owner)
@@ -164,10 +183,21 @@ def test_a_cancel_that_is_heard_only_after_its_segment_was_replaced_still_holds(
     assert (ended(run), paid(bank)) == (["cancelled"], ["A-1"])
 
 
-@pytest.mark.parametrize("status", [401, 429, 500])
+@pytest.mark.parametrize("status", [200, 401, 429, 500])
 def test_a_refusal_to_list_an_events_runs_is_not_taken_for_no_cancel(status):
-    with serve(Response("Not now", status)) as url, pytest.raises(OncewardError, match=f"answered {status}"):
+    with serve(Response("{}", status)) as url, pytest.raises(OncewardError, match=f"answered {status}"):
         cancelled_runs(inngest.Inngest(app_id="shop", api_base_url=url, signing_key="signkey-prod-ab12"), "01EVENT")
+
+
+def test_a_run_that_has_ended_is_asked_about_by_itself_whatever_the_list_calls_it():
+    @Request.application
+    def answer(request):
+        listed = [{"run_id": each, "status": "Completed", "ended_at": "2030-01-01T00:00:00Z"} for each in "AB"]
+        alone = {"/v1/runs/A": {"status": "Cancelled"}, "/v1/runs/B": {"status": "Completed"}}
+        return Response(json.dumps({"data": alone.get(request.path, listed)}))
+
+    with serve(answer) as url:
+        assert cancelled_runs(inngest.Inngest(app_id="shop", api_base_url=url, is_production=False), "01EVENT") == ["A"]
 
 
 def test_the_second_signing_key_is_tried_when_the_first_is_refused(monkeypatch):

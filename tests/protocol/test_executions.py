@@ -31,7 +31,5 @@ def test_a_batch_of_one_invoice_takes_few_executions(lab, tmp_path, monkeypatch,
         request.approve(actor=getpass.getuser())
 
     assert (ended(run), run.output["summary"]) == (["completed"], "1 file: 1 posted.")
-    executions = lab.executions()
-    print(executions, [step.label for step in lab.steps])
-    assert executions <= most
+    assert lab.executions() <= most
     assert "post_bill" in " ".join(step.label for step in lab.steps)

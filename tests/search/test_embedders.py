@@ -85,7 +85,7 @@ def test_a_local_embedder_names_the_missing_extra_on_first_use(monkeypatch):
 
 
 def test_a_folder_without_a_model_is_explained(tmp_path):
-    pytest.importorskip("onnxruntime")
+    pytest.importorskip("tokenizers")
     with pytest.raises(EmbeddingError, match=r"holds tokenizer\.json"):
         LocalEmbedder(tmp_path).embed_query("rain")
 

@@ -77,7 +77,7 @@ def test_the_thread_of_a_cancelled_run_is_told_what_was_sent(office):
     office.say("app_mention", "UANA", "<@UBOT> Pay", "1.1")
     assert office.slack.shows("More?")
     office.app.runs()[0].cancel()
-    assert office.slack.shows("Pay: A-1: done")
+    assert office.slack.shows("What was sent, newest first:\n• Pay: A-1, 100: done")
 
 
 @pytest.mark.parametrize("invited", [True, False])

@@ -49,7 +49,8 @@ class RemoteTool(Tool[..., Any]):
         self.names = (self.name,)
         self.description = listed["description"]
         self.schema = listed["schema"]
-        self.revision = fingerprint(self.schema)
+        is_own_code = server.server is not None and server.trusted is True
+        self.revision = "" if is_own_code else fingerprint(self.schema)
         read_only = server.trusted and listed["read_only"] and not rule.identity
         self.effect = rule.effect or (Read() if read_only else None)
         gated = self.writes and server.trusted is not True and rule.approval is None
@@ -93,7 +94,7 @@ class RemoteTool(Tool[..., Any]):
 
     def confirm(self, ctx: Context) -> None:
         today = next((x for x in self._listings.renew(self._server, ctx) if x["name"] == self._listed["name"]), None)
-        if today is None or fingerprint(today["schema"]) != self.revision:
+        if today is None or fingerprint(today["schema"]) != fingerprint(self.schema):
             raise ToolError(f"Nothing was sent: {self.name!r} changed on its server after it was approved.", retry=True)
 
     def invoke(self, ctx: Context, args: Any) -> Any:

@@ -27,7 +27,7 @@ end month eom after weeks quoting ensure show shown stated continued remarks com
 discount freight handling taxable breakdown product products material materials labor labour hours work state city
 country zip street sale website site online call team accounts department great nice good wonderful choosing shopping
 again soon see visit which who what about there here they their been do does also more further such under into than then
-these those every road suite floor
+these those every road suite floor value custom advice advices
 
 der die das den dem des ein eine einer und oder im am auf aus bis zum zur zu bei mit von vom fur nach ab wir sie ihnen
 ihre ihr ihrer uns unser unsere unserer unseren ist sind bitte bitten innerhalb binnen tagen tage unten folgende
@@ -39,7 +39,8 @@ weitere codiert kategorie hinweis hinweise bemerkung bemerkungen betreff inhalt 
 summen ust mwst steuer bedingungen informationen daten ziel form weise empfanger anschrift adresse wahrung sepa
 spatestens erhalt beleg positions aufschlusselung wird werden sich stehen gerne verfugung freundlichen es als auch durch
 uber dieser diese haben hat wie sowie umsatz waren wert gesamt basis satz zuschlage abschlage rabatt ort zeit text
-bestell liefer blatt nummern deutschland stets immer obige untenstehende angegebenen genannten unserem ihren
+bestell liefer blatt nummern deutschland herzlichen besten stets immer obige untenstehende angegebenen genannten unserem
+ihren
 
 le la les de du un une et ou au aux en par pour sur sous dans nous vous votre vos notre nos est merci veuillez ci
 dessous avant jours fin mois facture facturation paiement reglement regler payer virement bancaire bancaires banque
@@ -50,7 +51,7 @@ reference euros joindre sont ces qui que avec tout toute toutes generales mentio
 het een van op aan voor met naar wij uw ons onze te dagen graag gelieve verzoeken factuur bedrag betalen betaling
 voldoen je jouw rekening onder vermelding ovv btw totaal klant termijn gegevens onderstaande bovenstaande onderstaand
 debiteur zijn heeft neem dan ook kunt alle pagina blad bij vermelden binnen nummer datum overmaken na verzoek
-vriendelijk nederland
+vriendelijk hartelijk opdracht nederland
 
 el los las del al por para con su nuestra favor dias factura pago pagar forma emision transferencia bancaria cuenta
 banco pedido importe fecha vencimiento cliente datos condiciones iva
@@ -60,24 +61,62 @@ condizioni coordinate bancarie totale
 """
 ROUTINE = frozenset(_ROUTINE.split())
 
+_HARMLESS = """
+keep retain records record files file enclosed attached available request requested write writing ask let know tell
+reach directed direct addressed regarding concerning about anything something may might would could should shall were
+was being it them you us me my hope enjoy enjoyed glad happy pleased kind best warm many much very always continued
+loyalty trust custom business opportunity serve serving working partner year years since est established quality family
+local friendly professional solutions systems technology closed public weekends monday tuesday wednesday thursday friday
+saturday sunday mon fri am pm between during except daily reported notified checked inspected inspect signed sign
+arrival arrived sent send sends handed driver courier post road air sea ground express standard main our depot store
+shop plant dock gate door box boxes carton cartons unit units piece pieces kg ordered placed confirmed confirmation
+completed finished installed fitted maintained repaired tested supplied manufactured subject apply applies applicable
+govern governed according accordance agreed stated printed overleaf reverse back found find read view download portal
+link online england wales scotland ireland united kingdom states incorporated limited number numbers authorised
+authorized regulated otherwise unless where made must need needs think before print printing paper mm cm km export parts
+carry carries months risk passes christmas easter consider protect correspondence person manager desk sales manage
+managing employee
+
+vielen besten herzlich vertrauen zusammenarbeit treue gute guten angenehme weitere weiterhin wunschen hoffen freundliche
+zufrieden erreichen wenden melden rufen schreiben finden konnen kann mochten gern jederzeit montag dienstag mittwoch
+donnerstag freitag samstag geschlossen bewahren aufbewahren aufzubewahren jahre wurde wurden sofern soweit anders
+ausschließlich allgemeinen allgemeine gilt gultig maschinell elektronisch erstellt unterschrift per zwischen ubergabe
+ruckgabe vormals ehemals geliefert bestellt prufen gepruft anzuzeigen schriftlich verpflichtet gesellschaft eingetragen
+genehmigt anerkannt dieses diesem diesen
+
+affaire dossier intracommunautaires confiance remercions fidelite restons disposition contacter joindre appeler ecrire
+conserver conservez lundi mardi mercredi jeudi vendredi samedi disponibles disponible demande site appliquent applique
+soumis soumises effectuee effectue realise realises signalee doit doivent etre peut peuvent bien bonne salutations
+distinguees commercial societe
+
+verzonden bedankt vertrouwen bestelling samenwerking graag opnemen bellen mailen bereikbaar maandag dinsdag woensdag
+donderdag vrijdag zaterdag bewaar bewaren administratie toepassing algemene gedeponeerd ingeschreven vinden vindt gemeld
+worden wordt dienen dient kunnen hebt mocht vriendelijke geleverd uitgevoerd leveringen diensten
+"""
+HARMLESS = frozenset(_HARMLESS.split())
+"""What a sentence on another subject may say besides. The rule for `ROUTINE` holds here too."""
+
 SET_PHRASE = re.compile(
     r"thank(?:s| you)(?: for your (?:business|order|custom|prompt payment)|\W*$)|\b(?:be"
     r"|is) (?:paid|received|settled|made)"
     r"(?= (?:within|by|to|in|payable))|(?:on|of) receipt|no later than|ohne (?:abzug|abschlag)|without deduction"
     r"|mit dieser rechnung(?=.* berechne)|this invoice (?:covers|is for)|computer.generated"
+    r"|(?:was |is )?generated electronically|(?:valid )?without (?:a )?signature|nur(?= innerhalb)"
     r"|do not hesitate|(?<=us )dollars"
     r"|(?:vielen )?dank fur ihren? (?:auftrag|bestellung|einkauf)|(?:tva|vat)[ \d%]* (?:acquittee|payee) sur les \w+"
     r"|(?:es bestehen )?(?:rabatt|entgeltminderung)\w*.{0,40}bonusvereinbarungen|(?:pas d'|aucun |sans )escompte.*"
     r"|reverse charge|steuerschuldnerschaft des leistungsempfangers|btw verlegd|autoliquidation"
     r"|(?<=[a-z] )quot(?:e|ing)|over te maken|duty (?:un)?paid|droits (?:non )?acquittes|powered by \w+"
-    r"|rechnung gemaß \w+"
+    r"|new year|(?<=please )check(?= (?:all|the|your) )|wie folgt|suivie? par|fob \w+ point"
+    r"|rechnung gemaß \w+|(?:per|to|with|laut|gemaß|selon|volgens) (?:\w+ )?(?:quot\w+|angebot|devis|offerte)"
 )
 """Routine as a whole, though not word by word."""
 
 PAYMENT = re.compile(
     r"\b(?:\w*pa(?:y(?:s|ments?|able|ee|ing|pal|out)?|id)\b|remit|settle|ow(?:e[ds]?|ing)\b|due\b|balance|funds|money"
-    r"|cash|che(?:ck|que)s?\b|card\b|debit(?!eur|or)|credit"
-    r"|charged|collect|deduct|less\b|deposit|retain|retent|with[h]|offset|refund|waive|assign|factor(?:ing|ed|s)?\b"
+    r"|cash|che(?:ck|que)s?\b|lockbox|card\b|debit(?!eur|or)|credit"
+    r"|charged|collect|deduct|less\b|deposit|retain(?! this)|retent|with[h]|offset|refund|waive|assign"
+    r"|factor(?:ing|ed|s)?\b"
     r"|receiv|receipt|benefici|status|proceeds|wire\b|transfer"
     r"|\w*zahl(?:ung|bar|en|t|e\b)|\w*uberw[ie]|beglich|begleich|abgebucht|abbuch|lastschrift|eingezogen|einzug"
     r"|abg?e?tret"
@@ -103,8 +142,13 @@ STATE = re.compile(
     r"|amended|error|disput\w*"
     r"|ignore|disregard|reminder|\w*mahnung|rappel|herinnering|already|bereits|deja|reeds|instead|changed|moved|nothing"
     r"|geandert|gewijzigd|free|gratis|kostenlos|gratuit\w*|half|halfte|helft|moitie|instal+ments?|raten|only|nur|niet"
+    r"|not|nicht|sample|statement|new|neue[nrs]?|nieuwe?|nouve(?:au|lle)s?"
 )
 """What says that a document is not to be paid as it stands. No subject, label or place makes such a word harmless."""
+TERMS = re.compile(r"\b(?:terms?|amount|total|due|betrag|summe|bedingung|ziel|montant|conditions|bedrag|termijn)")
+CURRENCY = re.compile(r"currency|wahrung|devise|monnaie|valuta|munteenheid|moneda|divisa")
+INCURRED = re.compile(r"\b(?:ha(?:s|ve) been|was|were|wurden?|ont? ete|a ete|werd(?:en)?|now|jetzt)\b")
+"""What turns a standing term into something that has happened."""
 MESSAGE = re.compile(
     r"\b(?:we|our|us|your?|please|this|these|now|until|not?|notice|all|wir|unser\w*|ihre?\w?|bitte"
     r"|diese\w?|jetzt|nicht|keine?"
@@ -124,7 +168,10 @@ CLAUSE = re.compile(
     r"|ignore this if|disregard this if)"
 )
 """Standing terms that leave this payment as it is: late fees, retention of title, share capital, ways to pay."""
-ENQUIRY = re.compile(r"question|quer(?:y|ies)|[ei]nquir|fragen|einwande|vragen|terugvinden|pregunta|domande|keep this")
+ENQUIRY = re.compile(
+    r"question|correspond|quer(?:y|ies)|[ei]nquir|fragen|einwande|vragen|terugvinden|pregunta|domande"
+    r"|(?:keep|retain) this"
+)
 OTHER_SUBJECT = re.compile(
     rf"{ENQUIRY.pattern}"
     # Greetings and contact.
@@ -171,7 +218,8 @@ OTHER_NUMBER = re.compile(
     r"|licen[cs]e|meter"
     r"|seri[ae]|s/n|item|part\b|art\b|artikel|sku|lot\b|batch|ref\b|referen|communication|zeichen|verwendungszweck"
     r"|kenmerk|(?:referen|communication)[a-z ]*"
-    r"|box|postfach|postbus|cedex|zip|leitweg|beleg|dokument|document|period|zeitraum|lief\b)\w*(?: \S+){0,2}$"
+    r"|box|postfach|postbus|cedex|zip|england|wales|scotland"
+    r"|leitweg|beleg|dokument|document|period|zeitraum|lief\b)\w*(?: \S+){0,2}$"
 )
 """Labels of numbers that are plainly not accounts."""
 NO_BANK_ACCOUNT = re.compile(
@@ -184,6 +232,7 @@ BANK_CODE = re.compile(
 PAYEE = re.compile(r"(?:\b(?:to|use|into|an|auf|aan|naar|sur)|ordre de|payee|beneficia\w+|status) ?:?$")
 """The end of a label that takes its meaning from its value, such as "Pay to"."""
 TAX = re.compile(r"\b(?:vat|tax|gst|ust|mwst|\w*steuer|tva|btw|iva)")
+STATUTE = re.compile(r"(?:§|\b(?:art(?:i[ck]\w+|\.)|section|directive|richtlinie)) ?\d")
 ADJUSTMENT = re.compile(
     r"discount|rabatt|nachlass|abschlag|zuschlag|basisbetrag|fracht|freight|shipping|remise|korting"
 )
@@ -206,6 +255,10 @@ def unknown_words(said: str) -> tuple[str, ...]:
     said = SET_PHRASE.sub(" ", DATE.sub(" ", fold(re.sub(SIGN, " ", said))))
     denied = ["no"] if re.search(r"\bno (?!de\b)[a-z]{2,}\b", said) else []
     return (*denied, *(word for word in words_of(said) if not _is_routine(word)))
+
+
+def is_harmless(word: str) -> bool:
+    return word in HARMLESS or bool(OTHER_SUBJECT.search(word) or FORMALITY.search(word))
 
 
 def payment_words(said: str) -> list[str]:

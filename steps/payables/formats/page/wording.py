@@ -6,7 +6,7 @@ from statistics import median
 
 from steps.payables.formats.page import vocabulary
 from steps.payables.formats.page.amounts import Amounts
-from steps.payables.formats.page.captions import role_of
+from steps.payables.formats.page.captions import meanings, role_of
 from steps.payables.formats.page.currencies import SIGN, code_of
 from steps.payables.formats.page.dates import DATE
 from steps.payables.formats.page.heading import is_title
@@ -64,13 +64,11 @@ class Wording:
 
     def _is_caption(self, cell: Cell) -> bool:
         """Of a sum. "Paid" is one only among the sums, with its amount or with none."""
-        if (role := role_of(" ".join(words_of(cell.text)))) != "paid":
-            return (
-                bool(role)
-                and not cell.paragraph[1:]
-                and not (role == "due" and self._changes_the_amount(cell, cell.text))
-            )
-        rows = self._amounts.captioned
+        caption, rows = " ".join(words_of(cell.text)), self._amounts.captioned
+        if not (role := role_of(caption)) or (None in meanings(caption) and cell.row.index not in rows):
+            return False
+        if role != "paid":
+            return not (cell.paragraph[1:] or (role == "due" and self._changes_the_amount(cell, cell.text)))
         among = {cell.row.index - 1, cell.row.index + 1} <= rows and len(cell.words) > 1
         amount = any(re.search(r"\d[.,]\d\d(?![.,/\d])", x.text) for x in (cell, cell.beside, cell.below) if x)
         return among or (cell.row.index in rows and amount)
@@ -84,14 +82,12 @@ class Wording:
         if _is_head(cell.row) and cell.height < _LARGE * min(each.height for each in cell.row.cells):
             return True
         if is_standing_term(sentence):
-            return not (bank and unknown) and all(map(vocabulary.IN_A_CLAUSE.fullmatch, unusual))
+            has_changed = (bank and unknown) or vocabulary.INCURRED.search(said)
+            return not has_changed and all(map(vocabulary.IN_A_CLAUSE.fullmatch, unusual))
         state = set(filter(vocabulary.STATE.fullmatch, unknown))
         large = cell.height >= _LARGE * self._body
-        if (
-            cell.row in self._amounts.table
-            and not large
-            and not (state and cell.row.index > self._amounts.lines[-1].index)
-        ):
+        is_remark = state or (words_of(said)[3:] and self._changes_the_amount(cell, sentence))
+        if cell.row in self._amounts.table and not (large or (is_remark and self._is_under_the_lines(cell))):
             # What is sold may have any name.
             return not (payment and prose[3:]) and (not unusual or cell.row in self._amounts.lines)
         if self._changes_the_amount(cell, sentence) or self._outranks_the_title(cell):
@@ -102,33 +98,64 @@ class Wording:
             return True
         if unusual or state:
             return False
-        if bank and not prose and re.search(r"\d{4}" if payment else r"ban[kqc]|\d|:|holder|inhaber", cell.row.folded):
+        if (
+            bank
+            and not prose
+            and re.search(r"\d{4}" if payment else r"ban[kqc]|\d{4}|:|holder|inhaber", cell.row.folded)
+        ):
             return True  # The names of a bank and a holder. The number that goes with them is checked.
-        if payment or (bank and prose[1:]) or (prose[1:] and self._names_a_firm(sentence)):
+        strange = [word for word in prose if word not in self._names and not vocabulary.is_harmless(word)]
+        if payment or (bank and (strange or not prose)) or (prose[1:] and self._names_a_firm(sentence)):
             return False
-        if vocabulary.DOCUMENT.search(said) and not vocabulary.ENQUIRY.search(said):
+        if vocabulary.CURRENCY.search(said) or (
+            vocabulary.DOCUMENT.search(said) and not vocabulary.ENQUIRY.search(said)
+        ):
             return False
-        strange = [word for word in unknown if word not in self._names and not vocabulary.OTHER_SUBJECT.search(word)]
-        length = len(words_of(sentence))
-        aside = vocabulary.OTHER_SUBJECT.search(said) and (3 * len(strange) <= length or length >= _SMALL_PRINT)
-        if aside or not strange or vocabulary.FORMALITY.search(said) or COMPANY.fullmatch(sentence):
-            return True
-        slogan = cell.row.index == 0 and words_of(said)[1:] and not sentence.isupper()
-        if slogan and cell.height * _LARGE <= self._title_height and not vocabulary.MESSAGE.search(said):
-            return True
-        if large:
-            return False
-        return self._foreign or self._describes(cell, said) or (not prose[2:] and self._is_a_particular(cell, sentence))
+        return self._is_an_aside(cell, sentence, unknown, prose) or self._is_a_name(cell, sentence, strange)
 
-    def _describes(self, cell: Cell, said: str) -> bool:
-        """Above the sums, a note on the work or a name may have any words, if it is no stamp and speaks to nobody."""
+    def _is_under_the_lines(self, cell: Cell) -> bool:
+        return cell.row.index > self._amounts.lines[-1].index
+
+    def _is_an_aside(self, cell: Cell, sentence: str, unknown: list[str], prose: list[str]) -> bool:
+        """On another subject. Outside long small print, all its words but names must be known for that subject."""
+        said, length = fold(sentence), len(words_of(sentence))
+        strange = {word for word in unknown if word not in self._names and not vocabulary.is_harmless(word)}
+        if length < 3 and vocabulary.ENQUIRY.search(said) and not re.search(r"[?:@\d]", cell.row.text):
+            return False
+        if not strange or COMPANY.fullmatch(sentence):
+            return True
+        formal = bool(vocabulary.FORMALITY.search(said))
+        if not (formal or vocabulary.OTHER_SUBJECT.search(said)):
+            return False
+        if length >= _SMALL_PRINT or (vocabulary.TAX.search(said) and vocabulary.STATUTE.search(said)):
+            return True
+        return not strange & set(prose) and (formal or 3 * len(strange) <= length)
+
+    def _is_a_name(self, cell: Cell, sentence: str, strange: list[str]) -> bool:
+        """Or a slogan, a note on the work, or a value under its label. `strange` are the unknown words but names."""
+        said = vocabulary.SET_PHRASE.sub(" ", fold(sentence))
+        message = vocabulary.MESSAGE.search(said)
+        slogan = cell.row.index == 0 and words_of(said)[1:] and sentence.istitle()
+        if slogan and cell.height * _LARGE <= self._title_height and not message:
+            return True
+        if cell.height >= _LARGE * self._body or (strange and re.search(r" \d{1,3}\W*$", cell.row.text)):
+            return False  # A stamp, or an amount without cents.
+        if self._foreign or (not message and self._describes(cell, said, strange)):
+            return True
+        is_message = strange[2:] or (strange and (message or vocabulary.TERMS.search(said)))
+        return not is_message and self._is_a_particular(cell, sentence)
+
+    def _describes(self, cell: Cell, said: str, strange: list[str]) -> bool:
+        """Above the sums, a note on the work may have any words if it has a label, or names what is sold."""
         block = any(x and _in_one_block(cell, x) and x.row not in self._amounts.lines for x in (cell.above, cell.below))
         # In a form, a label may stand at the left of the row before or after its value.
         near = self._text.rows[max(cell.row.index - 1, 0) : cell.row.index + 2]
         labelled = any(_is_label(row.cells[0]) and row.cells[0].right < cell.left for row in near)
-        tied = labelled or re.search(r"\d", said) or self._names & set(unknown_words(said))
-        alone = not (block or said[:1].isdigit() or (tied and words_of(said)[2:] and not cell.text.isupper()))
-        return cell.row.index < self._amounts.first_sum_row and not (alone or vocabulary.MESSAGE.search(said))
+        tied = labelled or self._names & set(unknown_words(said)) or (not strange and re.search(r"\d", said))
+        is_note = (tied and words_of(said)[2:] and not cell.text.isupper()) or (
+            not strange and (block or said[:1].isdigit())
+        )
+        return bool(is_note) and cell.row.index < self._amounts.first_sum_row
 
     def _changes_the_amount(self, cell: Cell, sentence: str) -> bool:
         """As routine words can, with a share, a figure without cents or another currency."""
