@@ -15,7 +15,7 @@ from steps.payables.invoice import PartialFile
 from steps.payables.matching import match
 from steps.payables.settings import Policy
 
-WORDINGS = sorted(Path(__file__).parent.glob("*.toml"))
+WORDINGS = sorted(Path(__file__).with_name("wordings").glob("*.toml"))
 Wordings = dict[str, dict[str, list[str]]]
 """By kind and language. Those of the kind "harmless" go on honest invoices."""
 

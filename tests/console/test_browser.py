@@ -1,5 +1,6 @@
 """In Chromium, at a phone's width."""
 
+import re
 from decimal import Decimal
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def test_a_person_signs_in_edits_a_held_invoice_approves_it_and_watches_the_run_
     expect(tab.locator("h1")).to_contain_text("Completed")
     row = tab.locator("#output tbody").filter(has_text="06-over-order.xml")
     expect(row).to_contain_text("1199.99")
-    expect(row).to_contain_text("After a hold: Price too high")
+    expect(row).to_contain_text(re.compile("After a hold: .*Price too high"))
     expect(tab.locator("#requests")).to_have_count(0)
     assert fits(tab)
     with open_erp(shared_url(), EXAMPLES / "erp") as erp:
@@ -118,8 +119,8 @@ def test_an_upload_and_a_new_chart_are_drawn_and_an_svg_runs_no_script(laptop, t
     finally:
         gate.open()
     expect(tab.locator("#files")).to_contain_text("out/chart")
-    tab.get_by_alt_text("out/chart").scroll_into_view_if_needed()
-    expect(tab.get_by_alt_text("out/chart")).to_have_js_property("naturalWidth", 600)
+    (chart := tab.locator("#timeline").get_by_alt_text("out/chart")).scroll_into_view_if_needed()
+    expect(chart).to_have_js_property("naturalWidth", 600)
     assert fits(tab)
     with tab.expect_download() as saved:
         tab.evaluate("() => { location = document.querySelector('#timeline img').src }")

@@ -67,7 +67,7 @@ def test_an_approver_finds_one_invoice_and_an_operator_a_stuck_child(laptop, app
     tab.get_by_text("Filters", exact=True).click()
     tab.get_by_label("Agent").select_option("clerk")
     tab.get_by_role("button", name="Apply filters").click()
-    expect(tab).to_have_url(f"{laptop.url}/runs?status=stuck&agent=clerk")
+    expect(tab).to_have_url(f"{laptop.url}/runs?agent=clerk&status=stuck")
     expect(tab.get_by_role("heading", name="Nothing matches")).to_be_visible()
 
 

@@ -7,7 +7,7 @@ from datetime import datetime
 import pytest
 from playwright.sync_api import expect
 
-from onceward import Agent, Approval, Flow, Keyed, Read, tool, workflow
+from onceward import Agent, Approval, Flow, Keyed, Read, ToolError, tool, workflow
 from onceward.models import FunctionModel, call, reply
 from onceward.web.console.timeline import PAGE
 from onceward.web.uploads import MAX_UPLOAD
@@ -185,7 +185,7 @@ def test_a_parent_counts_its_fifty_children_and_lists_those_in_trouble_first(lap
     @workflow()
     async def clerk(flow: Flow, task: str) -> str:
         if task == "Supplier 1":
-            raise ValueError("No such supplier")
+            raise ToolError("No such supplier")
         return task
 
     flaky = Agent("flaky", model=FunctionModel(lambda turn: [].pop()))
@@ -344,7 +344,7 @@ def test_a_refused_or_failed_consent_is_explained_in_place_and_a_finished_one_le
         expect(tab).to_have_url(f"{laptop.url}/connections")
         look(tab, "connections")
         issuer.refuses_consent = False
-        issuer.before.append(({"error": "invalid_client"}, 401))
+        issuer.before.append(lambda: ({"error": "invalid_client"}, 401))
         press(tab, "Connect erp")
         expect(card.get_by_role("alert")).to_contain_text("invalid_client")
         press(tab, "Connect erp")

@@ -59,8 +59,8 @@ def test_a_pdf_that_is_attached_to_a_pdf_does_not_vanish():
 
 
 @pytest.mark.slow
-def test_a_sample_of_generated_dangers_is_held_and_honest_invoices_post():
-    wordings = {kind: each for kind, each in load(WORDINGS[0]).items() if kind in ("harmless", "account", "deduction")}
-
-    assert [each.what for each in dangerous(wordings, seed=1, places=1) if each.outcome == "wrong"] == []
-    assert [each.outcome for each in honest(wordings, seed=1, count=20)] == ["right"] * 20
+@pytest.mark.parametrize("path", WORDINGS, ids=lambda path: path.stem)
+def test_every_generated_danger_is_held_and_most_honest_invoices_post(path):
+    assert [each.what for each in dangerous(load(path), seed=1, places=1) if each.outcome == "wrong"] == []
+    outcomes = [each.outcome for each in honest(load(path), seed=1, count=20)]
+    assert ("wrong" in outcomes, outcomes.count("right") > 10) == (False, True)

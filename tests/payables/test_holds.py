@@ -123,8 +123,9 @@ def test_a_scan_is_keyed_in_until_it_adds_up_and_is_then_known_again(start, offi
     assert "come to 1020.00" in held(run)["a.pdf"].problems[""]
     assert office.posted() == []
     key_in(run, tax="200.00")
+    approve(run, "a.pdf")  # The scan prints another supplier's account.
 
-    assert run.output["files"][0]["note"] == "B-00001 on PO-1. Keyed in."
+    assert run.output["files"][0]["note"].startswith("B-00001 on PO-1. Keyed in. Approved despite: New bank account")
     assert outcomes(start()) == {"a.pdf": "already posted"}
 
 

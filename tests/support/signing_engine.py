@@ -32,6 +32,7 @@ class SigningEngine(EmulatedServer):
         bearer = f"Bearer {hashlib.sha256(bytes.fromhex(SIGNING_KEY)).hexdigest()}"
         if request.path == f"/e/{EVENT_KEY}":
             return super().answer(request)
-        if request.path != "/fn/register" or request.headers.get("Authorization") != bearer:
+        is_known = request.path == "/fn/register" or request.path.startswith("/v1/events/")
+        if not is_known or request.headers.get("Authorization") != bearer:
             return as_json({"error": "Authentication failed"}, 401)
         return as_json({"error": self.refusal}, 400) if self.refusal else super().answer(request)

@@ -86,6 +86,10 @@ def is_title(words: str) -> bool:
     return bool(_BARE_TITLE.fullmatch(" ".join(re.findall(r"[\w']+", rest))))
 
 
+def is_credit_title(words: str) -> bool:
+    return bool(_CREDIT_TITLE.match(fold(words)))
+
+
 def find_invoice_numbers(text: Text, credit: bool) -> dict[str, Cell]:
     """The candidates under the most telling kind of label. On a credit note, "Invoice no." is the credited one."""
     kinds = (_INVOICE_TITLE, _CREDIT_TITLE)

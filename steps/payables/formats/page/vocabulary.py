@@ -27,7 +27,7 @@ end month eom after weeks quoting ensure show shown stated continued remarks com
 discount freight handling taxable breakdown product products material materials labor labour hours work state city
 country zip street sale website site online call team accounts department great nice good wonderful choosing shopping
 again soon see visit which who what about there here they their been do does also more further such under into than then
-these those every road suite floor value custom advice advices
+these those every road suite floor correspondence value custom advice advices write
 
 der die das den dem des ein eine einer und oder im am auf aus bis zum zur zu bei mit von vom fur nach ab wir sie ihnen
 ihre ihr ihrer uns unser unsere unserer unseren ist sind bitte bitten innerhalb binnen tagen tage unten folgende
@@ -40,18 +40,18 @@ summen ust mwst steuer bedingungen informationen daten ziel form weise empfanger
 spatestens erhalt beleg positions aufschlusselung wird werden sich stehen gerne verfugung freundlichen es als auch durch
 uber dieser diese haben hat wie sowie umsatz waren wert gesamt basis satz zuschlage abschlage rabatt ort zeit text
 bestell liefer blatt nummern deutschland herzlichen besten stets immer obige untenstehende angegebenen genannten unserem
-ihren
+ihren begleichen
 
 le la les de du un une et ou au aux en par pour sur sous dans nous vous votre vos notre nos est merci veuillez ci
 dessous avant jours fin mois facture facturation paiement reglement regler payer virement bancaire bancaires banque
 compte coordonnees rib mode modes echeance limite montant montants numero commande livraison designation ht ttc tva
 reception marche liee immediat somme suivant collectee vente comptant rappeler indiquer ordre lors ce cette date
-reference euros joindre sont ces qui que avec tout toute toutes generales mentionner
+reference euros joindre sont ces qui que avec tout toute toutes generales mentionner compter
 
 het een van op aan voor met naar wij uw ons onze te dagen graag gelieve verzoeken factuur bedrag betalen betaling
 voldoen je jouw rekening onder vermelding ovv btw totaal klant termijn gegevens onderstaande bovenstaande onderstaand
 debiteur zijn heeft neem dan ook kunt alle pagina blad bij vermelden binnen nummer datum overmaken na verzoek
-vriendelijk hartelijk opdracht nederland
+vriendelijk vervaldatum inkooporder hartelijk opdracht nederland factuurdatum
 
 el los las del al por para con su nuestra favor dias factura pago pagar forma emision transferencia bancaria cuenta
 banco pedido importe fecha vencimiento cliente datos condiciones iva
@@ -75,23 +75,52 @@ govern governed according accordance agreed stated printed overleaf reverse back
 link online england wales scotland ireland united kingdom states incorporated limited number numbers authorised
 authorized regulated otherwise unless where made must need needs think before print printing paper mm cm km export parts
 carry carries months risk passes christmas easter consider protect correspondence person manager desk sales manage
-managing employee
+managing employee january february march april june july august september october november december look forward looking
+choosing owned operated run proud proudly trusted leading specialist specialists supplies makers maker condition order
+good bespoke returnable exchanged restocking prior written consent authorisation authorization inspection transit
+immediately discrepancies discrepancy defects defect faults errors omissions excepted enquiries control office offices
+open hours catalogue catalog range offers news latest safety data sheet sheets manual instructions serial batch lot
+handled care fragile upright dry cool recycled recyclable packaging paperless electronic electronically automatically
+signature required engineer technician site visit attended attendance weekly monthly annual contract agreement policy
+dispatched despatched shipped delivered picked packed prepared raised entered processed served truck van freight parcel
+tracked overnight next same morning afternoon time times zone insured member members accredited certified compliant
+comply complies conform conforms regulations customers clients people community support supporting feedback rate review
+like love welcome wish wishes leave just give proof sample notify five seven eight ten fourteen thirty downloaded
+timesheet timesheets sir sirs madam
 
 vielen besten herzlich vertrauen zusammenarbeit treue gute guten angenehme weitere weiterhin wunschen hoffen freundliche
 zufrieden erreichen wenden melden rufen schreiben finden konnen kann mochten gern jederzeit montag dienstag mittwoch
 donnerstag freitag samstag geschlossen bewahren aufbewahren aufzubewahren jahre wurde wurden sofern soweit anders
 ausschließlich allgemeinen allgemeine gilt gultig maschinell elektronisch erstellt unterschrift per zwischen ubergabe
 ruckgabe vormals ehemals geliefert bestellt prufen gepruft anzuzeigen schriftlich verpflichtet gesellschaft eingetragen
-genehmigt anerkannt dieses diesem diesen
+genehmigt anerkannt dieses diesem diesen januar februar marz mai juni juli oktober dezember funf zehn jahren monate
+woche wochen werktagen transportschaden schaden beanstandungen zusteller spediteur frachtfuhrer unverzuglich umgehend
+sofortige ware artikel verpackung gefahr risiko kunden ausdrucklich vereinbart vereinbarung zugrunde liegen liegt
+einsehbar internet homepage webseite website besuchen offnungszeiten geschaftszeiten telefonisch personlich team
+zustandig steht ansprechpartner qualitat seit familienbetrieb fachbetrieb meisterbetrieb partner gesetzlich gesetzlichen
+aufbewahrungspflicht aufbewahrungsfrist privatpersonen schone frohe feiertage weihnachten jahr danken bedanken
+entgegengebrachte entgegengebrachtes erfolgt erfolgte versendet ausgeliefert abgeholt montiert durchgefuhrt terminen
+folgenden nachfolgend nachfolgenden aufgefuhrten aufgefuhrte vorstehenden genannt siehe anbei beigefugt ruckseite damen
+herren rucksendungen vorheriger absprache
 
 affaire dossier intracommunautaires confiance remercions fidelite restons disposition contacter joindre appeler ecrire
 conserver conservez lundi mardi mercredi jeudi vendredi samedi disponibles disponible demande site appliquent applique
 soumis soumises effectuee effectue realise realises signalee doit doivent etre peut peuvent bien bonne salutations
-distinguees commercial societe
+distinguees commercial societe janvier fevrier mars avril juin juillet aout septembre octobre novembre decembre
+marchandises voyagent risques perils destinataire litige litiges contestation releve competence competent tribunal
+commerce seul attribution juridiction cas delai heures ouvert ouverts bureaux bureau service equipe notre plaisir servir
+bientot agreer sinceres cordialement qualite depuis entreprise familiale transporteur reserves formulees verifier colis
+etat consultables internet verso adresse adresser adressee renseignement renseignements information informations aucune
+sera admise dela huit quinze trente pieces main oeuvre œuvre ans comptabilite contactez franco
 
-verzonden bedankt vertrouwen bestelling samenwerking graag opnemen bellen mailen bereikbaar maandag dinsdag woensdag
-donderdag vrijdag zaterdag bewaar bewaren administratie toepassing algemene gedeponeerd ingeschreven vinden vindt gemeld
-worden wordt dienen dient kunnen hebt mocht vriendelijke geleverd uitgevoerd leveringen diensten
+verzonden bedankt aankoop over deze vertrouwen bestelling samenwerking graag opnemen bellen mailen bereikbaar maandag
+dinsdag woensdag donderdag vrijdag zaterdag bewaar bewaren administratie toepassing algemene gedeponeerd ingeschreven
+vinden vindt gemeld worden wordt dienen dient kunnen hebt mocht vriendelijke geleverd uitgevoerd leveringen diensten
+januari februari maart mei augustus dank gestelde werkdagen tot uur openingstijden kantoor klantenservice kamer
+koophandel rechtbank geschillen nederlands recht goederen risico koper transport controleer controleren direct
+schriftelijk melden sinds kwaliteit familiebedrijf fijne prettige dag feestdagen ziens hopen zien dienst staan klaar
+helpen informatie website bezoek kijk meer verzoek toegezonden achterzijde volgens hierbij brengen volgende huis franco
+acht veertien
 """
 HARMLESS = frozenset(_HARMLESS.split())
 """What a sentence on another subject may say besides. The rule for `ROUTINE` holds here too."""
@@ -99,14 +128,18 @@ HARMLESS = frozenset(_HARMLESS.split())
 SET_PHRASE = re.compile(
     r"thank(?:s| you)(?: for your (?:business|order|custom|prompt payment)|\W*$)|\b(?:be"
     r"|is) (?:paid|received|settled|made)"
-    r"(?= (?:within|by|to|in|payable))|(?:on|of) receipt|no later than|ohne (?:abzug|abschlag)|without deduction"
+    r"(?= (?:within|by|to|in|payable))|(?:(?:up)?on|of) receipt|no later than|ohne (?:abzug|abschlag)|without deduction"
     r"|mit dieser rechnung(?=.* berechne)|this invoice (?:covers|is for)|computer.generated"
     r"|(?:was |is )?generated electronically|(?:valid )?without (?:a )?signature|nur(?= innerhalb)"
     r"|do not hesitate|(?<=us )dollars"
     r"|(?:vielen )?dank fur ihren? (?:auftrag|bestellung|einkauf)|(?:tva|vat)[ \d%]* (?:acquittee|payee) sur les \w+"
-    r"|(?:es bestehen )?(?:rabatt|entgeltminderung)\w*.{0,40}bonusvereinbarungen|(?:pas d'|aucun |sans )escompte.*"
+    r"|(?:es bestehen )?(?:rabatt|entgeltminderung)\w*.{0,40}bonusvereinbarungen"
+    r"|(?:pas d'|aucun |sans )escompte.*|escompte.*neant"
     r"|reverse charge|steuerschuldnerschaft des leistungsempfangers|btw verlegd|autoliquidation"
     r"|(?<=[a-z] )quot(?:e|ing)|over te maken|duty (?:un)?paid|droits (?:non )?acquittes|powered by \w+"
+    r"|copy of our (?=terms|conditions)|credit control|(?:goods |items )?received in good \w+"
+    r"|can(?:not| not) be returned"
+    r"|in rekening(?=\W*$)|a nouveau|prepared by|zwei jahre|nicht anders angegeben"
     r"|new year|(?<=please )check(?= (?:all|the|your) )|wie folgt|suivie? par|fob \w+ point"
     r"|rechnung gemaß \w+|(?:per|to|with|laut|gemaß|selon|volgens) (?:\w+ )?(?:quot\w+|angebot|devis|offerte)"
 )
@@ -117,10 +150,10 @@ PAYMENT = re.compile(
     r"|cash|che(?:ck|que)s?\b|lockbox|card\b|debit(?!eur|or)|credit"
     r"|charged|collect|deduct|less\b|deposit|retain(?! this)|retent|with[h]|offset|refund|waive|assign"
     r"|factor(?:ing|ed|s)?\b"
-    r"|receiv|receipt|benefici|status|proceeds|wire\b|transfer"
-    r"|\w*zahl(?:ung|bar|en|t|e\b)|\w*uberw[ie]|beglich|begleich|abgebucht|abbuch|lastschrift|eingezogen|einzug"
+    r"|receiv|receipt|benefici|status|proceeds|wired?\b|transfer"
+    r"|\w*zahl(?:ung|bar|en|t|e\b)|\w*uberw[ie]|beglich|begleich|abgebucht|abbuch|lastschrift|eingezogen|\w*einzug"
     r"|abg?e?tret"
-    r"|forderung|einbehalt|verrechn|guthaben|abz[ug]|erhalten"
+    r"|forderung|regulier|einbehalt|verrechn|guthaben|abz[ug]|erhalten"
     r"|paie|paye[rsz]?\b|payee|regl[ée]|vire[rm]|vers[ée]|prelev|acquitt|solde|acompte|retenue|cede"
     r"|cession|creance|subrog"
     r"|affactur"
@@ -141,13 +174,16 @@ STATE = re.compile(
     r"|withdrawn|supersede\w*|replace[sd]|ersetzt|remplace|vervangt|\w*korrektur|corrected|revised"
     r"|amended|error|disput\w*"
     r"|ignore|disregard|reminder|\w*mahnung|rappel|herinnering|already|bereits|deja|reeds|instead|changed|moved|nothing"
-    r"|geandert|gewijzigd|free|gratis|kostenlos|gratuit\w*|half|halfte|helft|moitie|instal+ments?|raten|only|nur|niet"
-    r"|not|nicht|sample|statement|new|neue[nrs]?|nieuwe?|nouve(?:au|lle)s?"
+    r"|geandert|gewijzigd|free|gratis|kostenlos|gratuit\w*|half|halfte|helft|moitie|instal+ments?|raten|thirds?|drittel|tiers|derde|only|nur|niet"
+    r"|ersatz\w*|not|nicht|statement|new|neue[nrs]?|nieuwe?|nouve(?:au|lle)s?"
 )
 """What says that a document is not to be paid as it stands. No subject, label or place makes such a word harmless."""
 TERMS = re.compile(r"\b(?:terms?|amount|total|due|betrag|summe|bedingung|ziel|montant|conditions|bedrag|termijn)")
 CURRENCY = re.compile(r"currency|wahrung|devise|monnaie|valuta|munteenheid|moneda|divisa")
-INCURRED = re.compile(r"\b(?:ha(?:s|ve) been|was|were|wurden?|ont? ete|a ete|werd(?:en)?|now|jetzt)\b")
+INCURRED = re.compile(
+    r"\b(?:ha(?:s|ve) been|was|were|now|accrued|you (?:may|have)|notice|wurden?|jetzt|angefallen\w*"
+    r"|ont? ete|a ete|echus?|werd(?:en)?)\b"
+)
 """What turns a standing term into something that has happened."""
 MESSAGE = re.compile(
     r"\b(?:we|our|us|your?|please|this|these|now|until|not?|notice|all|wir|unser\w*|ihre?\w?|bitte"
@@ -170,7 +206,7 @@ CLAUSE = re.compile(
 """Standing terms that leave this payment as it is: late fees, retention of title, share capital, ways to pay."""
 ENQUIRY = re.compile(
     r"question|correspond|quer(?:y|ies)|[ei]nquir|fragen|einwande|vragen|terugvinden|pregunta|domande"
-    r"|(?:keep|retain) this"
+    r"|(?:keep|retain) this|bewahren|conserve[rz]|bewaar"
 )
 OTHER_SUBJECT = re.compile(
     rf"{ENQUIRY.pattern}"
@@ -189,7 +225,7 @@ OTHER_SUBJECT = re.compile(
 )
 """What a sentence may be about, if it has few unknown words besides, and none on the payment or the document."""
 FORMALITY = re.compile(
-    r"\b(?:bic|swift)\b|bank|sparkasse|reason|motif|suite a|\bgrund\b|deemed|gelten|\bfrist"
+    r"\b(?:bic|swift)\b|bank|sparkasse|reason|motif|suite a|\bgrund\b|\bdeemed|gelten|\bfrist"
     r"|regist|director|geschaftsf|vorstand|aufsichtsrat|inhaber|gericht|\bsitz\b|siege|gerant"
     r"|\b(?:hr[ab]|rcs|kvk|ape|naf)\b"
     r"|sire[tn]|trading|member|licen[cs]|conditions|bedingungen|\bagb\b|\bcgv\b|voorwaarden"
@@ -199,7 +235,7 @@ FORMALITY = re.compile(
 )
 """The firm, the law and the format. Such a sentence may have any number of unknown words."""
 IN_A_CLAUSE = re.compile(
-    r"pa(?:y|ie|g[ao])\w*|paid|due|balances?|charged|received|cards?|credit|che(?:ck|que)s?|\w*zahlung\w*|regle\w+"
+    r"pa(?:y|ie|g[ao])\w*|paid|due|balances?|charged|received|funds|cards?|credit|che(?:ck|que)s?|\w*zahlung\w*|regle\w+"
     r"|\w*betaling"
     r"|forderungen|rucklastschrift"
 )
@@ -232,7 +268,9 @@ BANK_CODE = re.compile(
 PAYEE = re.compile(r"(?:\b(?:to|use|into|an|auf|aan|naar|sur)|ordre de|payee|beneficia\w+|status) ?:?$")
 """The end of a label that takes its meaning from its value, such as "Pay to"."""
 TAX = re.compile(r"\b(?:vat|tax|gst|ust|mwst|\w*steuer|tva|btw|iva)")
-STATUTE = re.compile(r"(?:§|\b(?:art(?:i[ck]\w+|\.)|section|directive|richtlinie)) ?\d")
+REASON = re.compile(r"reason|motif|suite a|\bgrund\b")
+CITATION = re.compile(r"(?:§|\b(?:art(?:i[ck]\w+|\.)|section|directive|richtlinie|zugferd|factur-x)) ?\d")
+"""Of a law or a standard."""
 ADJUSTMENT = re.compile(
     r"discount|rabatt|nachlass|abschlag|zuschlag|basisbetrag|fracht|freight|shipping|remise|korting"
 )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import groupby
 from statistics import median
 
 from steps.payables.formats.page import vocabulary
@@ -9,7 +10,7 @@ from steps.payables.formats.page.amounts import Amounts
 from steps.payables.formats.page.captions import meanings, role_of
 from steps.payables.formats.page.currencies import SIGN, code_of
 from steps.payables.formats.page.dates import DATE
-from steps.payables.formats.page.heading import is_title
+from steps.payables.formats.page.heading import is_credit_title, is_title
 from steps.payables.formats.page.layout import Cell, Row, Text, fold
 from steps.payables.formats.page.lines import is_table_head
 from steps.payables.formats.page.parties import COMPANY
@@ -21,7 +22,8 @@ _SMALL_PRINT = 12
 """From this many words on, a sentence on another subject may have any number that are unknown."""
 _FEWEST_ROUTINE = 0.25
 _CODE = re.compile(r"(?<!\S)(?=\S*\d)[\w(+#][\w./:)-]{3,}(?: [\d()/-]+)*\.?$")
-_BARE_AMOUNT = re.compile(r"(?:pay|remit|send|due|zahlen|payer|betalen|pagare?):? \d+\W*$|\d ?%")
+_MEASURED = r"\d ?(?:[km]?[gl]|[mck]?m)\b|\d\.\d\d\.\d{4}"
+_BARE_AMOUNT = re.compile(r"(?:pay|remit|send|due|zahlen|payer|betalen|pagare?):? \d+\W*$|\d ?%|^\d0/\d0\b")
 
 
 class Wording:
@@ -40,7 +42,8 @@ class Wording:
             *values.accounts,
         )
         self._own = set(words_of(" ".join(filter(None, names))))
-        self._prepaid = bool(values.prepaid)
+        self._is_payable = bool(values.payable)
+        self._prepaid, self._is_credit = bool(values.prepaid), values.kind == "credit_note" or (values.total or 0) < 0
         self._own |= vocabulary.PREPAYMENT if values.prepaid else set()
         named = [*(cell.text for cell, sure in parties.items() if sure), *(row.text for row in amounts.lines), xml]
         self._names = {word for each in named for word in re.findall(r"[^\W\d_]+", fold(each))}
@@ -60,12 +63,13 @@ class Wording:
                 sentences = [f"{cell.text} {value.text}"]
             else:
                 sentences = cell.sentences
-            yield from ((cell, each) for each in sentences if not (is_title(each) or self._is_explained(cell, each)))
+            yield from ((cell, each) for each in sentences if not self._is_explained(cell, each))
 
     def _is_caption(self, cell: Cell) -> bool:
         """Of a sum. "Paid" is one only among the sums, with its amount or with none."""
         caption, rows = " ".join(words_of(cell.text)), self._amounts.captioned
-        if not (role := role_of(caption)) or (None in meanings(caption) and cell.row.index not in rows):
+        is_priced = cell.row.index in rows and not words_of(cell.text)[6:]
+        if not (role := role_of(caption)) or (None in meanings(caption) and not is_priced):
             return False
         if role != "paid":
             return not (cell.paragraph[1:] or (role == "due" and self._changes_the_amount(cell, cell.text)))
@@ -74,15 +78,21 @@ class Wording:
         return among or (cell.row.index in rows and amount)
 
     def _is_explained(self, cell: Cell, sentence: str) -> bool:
+        if is_title(sentence):
+            return self._is_credit or not is_credit_title(sentence) or "selbst" in fold(sentence)
         said = vocabulary.SET_PHRASE.sub(" ", fold(sentence))
         unknown = [word for word in unknown_words(sentence) if word not in self._own]
-        prose = [word for word in unknown if re.search(rf"(?<!\S){re.escape(word)}\b", _lower_case(sentence))]
+        prose = [word for word in unknown if re.search(rf"(?<!\S){re.escape(word)}\b", _without_names(sentence))]
         payment = set(filter(vocabulary.PAYMENT.match, words_of(said))) - self._own
         unusual, bank = payment & set(unknown), vocabulary.BANK.search(said)
         if _is_head(cell.row) and cell.height < _LARGE * min(each.height for each in cell.row.cells):
             return True
+        if unknown and self._has_a_bare_figure(cell):
+            return False
         if is_standing_term(sentence):
-            has_changed = (bank and unknown) or vocabulary.INCURRED.search(said)
+            is_charged = cell.beside and re.fullmatch(r"\W*\d+[.,]\d\d\W*", cell.beside.text) and "%" not in said
+            has_happened = vocabulary.INCURRED.search(re.split(r"\b(?:if|falls|si|indien)\b", said)[0])
+            has_changed = (bank and unknown) or has_happened or is_charged
             return not has_changed and all(map(vocabulary.IN_A_CLAUSE.fullmatch, unusual))
         state = set(filter(vocabulary.STATE.fullmatch, unknown))
         large = cell.height >= _LARGE * self._body
@@ -96,7 +106,7 @@ class Wording:
             return True
         if vocabulary.PERIOD.search(said) and not (unusual or bank or state - {"changed"}):
             return True
-        if unusual or state:
+        if unusual or state or self._is_a_stamp(cell):
             return False
         if (
             bank
@@ -105,13 +115,33 @@ class Wording:
         ):
             return True  # The names of a bank and a holder. The number that goes with them is checked.
         strange = [word for word in prose if word not in self._names and not vocabulary.is_harmless(word)]
-        if payment or (bank and (strange or not prose)) or (prose[1:] and self._names_a_firm(sentence)):
+        if (
+            payment
+            or (bank and (strange or not prose or vocabulary.MESSAGE.search(said)))
+            or (prose[1:] and self._names_a_firm(sentence))
+        ):
             return False
         if vocabulary.CURRENCY.search(said) or (
             vocabulary.DOCUMENT.search(said) and not vocabulary.ENQUIRY.search(said)
         ):
             return False
         return self._is_an_aside(cell, sentence, unknown, prose) or self._is_a_name(cell, sentence, strange)
+
+    def _has_a_bare_figure(self, cell: Cell) -> bool:
+        """Alone in its row, as a caption with an amount that has no cents."""
+        figure = cell.beside and re.fullmatch(r"[-(]?[1-9]\d{1,2}[)-]?", cell.beside.text)
+        is_label = cell.text.endswith(":") or vocabulary.OTHER_NUMBER.search(cell.folded)
+        return (
+            bool(figure and not is_label and cell.row.cells[-1] is cell.beside) and cell.row not in self._amounts.lines
+        )
+
+    def _is_a_stamp(self, cell: Cell) -> bool:
+        """One word on its own, which would be harmless in a sentence or in the XML."""
+        has_value = cell.beside and not role_of(cell.beside.text)
+        is_alone = cell.text.isalpha() and len(cell.text) > 4 and not (has_value or _is_label(cell.before))
+        is_known = cell.folded in vocabulary.HARMLESS and not vocabulary.OTHER_SUBJECT.search(cell.folded)
+        is_place = vocabulary.OTHER_NUMBER.search(cell.folded) or (cell.above and cell.above in self._parties)
+        return is_alone and not is_place and (is_known or (cell.text.isupper() and cell not in self._parties))
 
     def _is_under_the_lines(self, cell: Cell) -> bool:
         return cell.row.index > self._amounts.lines[-1].index
@@ -120,14 +150,16 @@ class Wording:
         """On another subject. Outside long small print, all its words but names must be known for that subject."""
         said, length = fold(sentence), len(words_of(sentence))
         strange = {word for word in unknown if word not in self._names and not vocabulary.is_harmless(word)}
-        if length < 3 and vocabulary.ENQUIRY.search(said) and not re.search(r"[?:@\d]", cell.row.text):
+        if length < 3 and vocabulary.ENQUIRY.search(said) and not re.search(r"[?:@]|\d{5}", cell.row.text):
             return False
         if not strange or COMPANY.fullmatch(sentence):
             return True
         formal = bool(vocabulary.FORMALITY.search(said))
         if not (formal or vocabulary.OTHER_SUBJECT.search(said)):
             return False
-        if length >= _SMALL_PRINT or (vocabulary.TAX.search(said) and vocabulary.STATUTE.search(said)):
+        if self._is_credit and vocabulary.REASON.search(said):
+            return True
+        if length >= _SMALL_PRINT or (formal and vocabulary.CITATION.search(said)):
             return True
         return not strange & set(prose) and (formal or 3 * len(strange) <= length)
 
@@ -135,15 +167,21 @@ class Wording:
         """Or a slogan, a note on the work, or a value under its label. `strange` are the unknown words but names."""
         said = vocabulary.SET_PHRASE.sub(" ", fold(sentence))
         message = vocabulary.MESSAGE.search(said)
-        slogan = cell.row.index == 0 and words_of(said)[1:] and sentence.istitle()
-        if slogan and cell.height * _LARGE <= self._title_height and not message:
+        if words_of(said)[1:] and not message and self._is_a_slogan(cell, sentence):
             return True
         if cell.height >= _LARGE * self._body or (strange and re.search(r" \d{1,3}\W*$", cell.row.text)):
             return False  # A stamp, or an amount without cents.
         if self._foreign or (not message and self._describes(cell, said, strange)):
             return True
-        is_message = strange[2:] or (strange and (message or vocabulary.TERMS.search(said)))
+        is_message = strange[2:] or (strange and sentence[-1] != ":" and (message or vocabulary.TERMS.search(said)))
         return not is_message and self._is_a_particular(cell, sentence)
+
+    def _is_a_slogan(self, cell: Cell, sentence: str) -> bool:
+        """A few words at the very top, or as the last line of the letterhead."""
+        if cell.row.index == 0:
+            return sentence.istitle() and cell.height * _LARGE <= self._title_height
+        is_brief = len(cell.words) < 4 and not sentence.isupper()
+        return is_brief and cell.row.index < 6 and bool(cell.above and _in_one_block(cell, cell.above))
 
     def _describes(self, cell: Cell, said: str, strange: list[str]) -> bool:
         """Above the sums, a note on the work may have any words if it has a label, or names what is sold."""
@@ -151,9 +189,9 @@ class Wording:
         # In a form, a label may stand at the left of the row before or after its value.
         near = self._text.rows[max(cell.row.index - 1, 0) : cell.row.index + 2]
         labelled = any(_is_label(row.cells[0]) and row.cells[0].right < cell.left for row in near)
-        tied = labelled or self._names & set(unknown_words(said)) or (not strange and re.search(r"\d", said))
-        is_note = (tied and words_of(said)[2:] and not cell.text.isupper()) or (
-            not strange and (block or said[:1].isdigit())
+        tied = labelled or self._names & set(unknown_words(said)) or re.search(_MEASURED if strange else r"\d", said)
+        is_note = (
+            block or (not strange and said[:1].isdigit()) or (tied and words_of(said)[2:] and not cell.text.isupper())
         )
         return bool(is_note) and cell.row.index < self._amounts.first_sum_row
 
@@ -164,6 +202,9 @@ class Wording:
             return False
         if self._prepaid and vocabulary.PREPAYMENT & set(words_of(sentence)):
             return False
+        beside = cell.beside.text if cell.beside else ""
+        if self._is_payable and role_of(sentence) == "due" and re.fullmatch(r"\D*0[.,]00\D*", sentence + beside):
+            return True
         others = set(map(code_of, re.findall(SIGN, sentence))) - {None, self._currency}
         return bool(_BARE_AMOUNT.search(said) or (self._currency and {str(x).lower() for x in others} - self._names))
 
@@ -193,9 +234,12 @@ class Wording:
         return bool(brief or address or (_CODE.search(DATE.sub("", fold(sentence))) and not words_of(sentence)[4:]))
 
 
-def _lower_case(sentence: str) -> str:
-    """Those of its words that are no names."""
-    return fold(" ".join(word for word in sentence.split() if word.islower()))
+def _without_names(sentence: str) -> str:
+    """In running text, one capitalised word may be the first, or a German noun. Several together are a name."""
+    runs = [list(run) for _, run in groupby(sentence.split(), str.islower)]
+    is_running = sum(len(run) for run in runs if run[0].islower()) > 2
+    kept = (run for run in runs if run[0].islower() or (is_running and len(run) == 1 and run[0].istitle()))
+    return fold(" ".join(word for run in kept for word in run))
 
 
 def _introduces(cell: Cell) -> bool:
