@@ -1,4 +1,4 @@
-"""A small agent that pays, for rehearsing a change of prompt with a real model. See docs/real-models.md."""
+"""A small agent that pays, for rehearsing a change of prompt with a real model. See docs/explanation/real-models.md."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Score the reading of invoices against their labels. See docs/invoices.md.
+"""Score the reading of invoices against their labels. See docs/examples/invoices.md.
 
 A folder holds inbox/, expected.json (the values of each file) and details.json (each file's `syntax`, which is
 "text_pdf" for a plain PDF, and `page_disagrees_with_xml` where a hybrid's does). Exits 1 if a value is wrong, or if a

@@ -1,4 +1,4 @@
-"""Score OCR on scans that are rendered from the PDFs of a folder. See docs/payables.md.
+"""Score OCR on scans that are rendered from the PDFs of a folder. See docs/examples/payables.md.
 
 The folder holds inbox/ and expected.json, as for score_invoices.py. Each PDF is printed at 200 dpi, set askew by up to
 1.5 degrees, blurred, given noise and saved as a JPEG. A value is right if it equals its label.

@@ -1,4 +1,4 @@
-"""Score tool search on labelled queries, and time it on a large catalog. See docs/search.md.
+"""Score tool search on labelled queries, and time it on a large catalog. See docs/reference/search.md.
 
 A folder holds tools.jsonl (name, description, input_schema) and dev.jsonl (query, and relevant: a list of names).
 """

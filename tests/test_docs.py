@@ -10,12 +10,19 @@ import pytest
 from onceward import Onceward
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def _examples(page):
+    blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return ["\n".join(blocks)] if blocks and page.parent.name == "tutorial" else blocks
+
+
 EXAMPLES = [
     pytest.param(code, id=f"{page.stem}-{number}")
     for page in PAGES
     if page.name != "frameworks.md"  # Its examples need a model, which tests/integrations gives them.
-    for number, code in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE), 1)
+    for number, code in enumerate(_examples(page), 1)
 ]
 
 
@@ -28,7 +35,7 @@ def test_an_example_runs_and_leaves_a_sound_ledger(code):
         assert app.verify().faults == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_to_a_file_and_a_heading(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]+))?\)", page.read_text()):
         path = page.parent / target if target else page
@@ -43,7 +50,7 @@ def _quoted(text):
 
 
 def test_the_reference_has_every_public_name():
-    sections = re.split(r"^## `(.*)`\n", (ROOT / "docs/reference.md").read_text(), flags=re.MULTILINE)[1:]
+    sections = re.split(r"^## `(.*)`\n", (ROOT / "docs/reference/python.md").read_text(), flags=re.MULTILINE)[1:]
     assert len(sections) == 18
     for module, text in zip(sections[::2], sections[1::2], strict=True):
         assert set(importlib.import_module(module).__all__) - _quoted(text) == set()
@@ -58,10 +65,11 @@ def test_every_setting_of_the_library_is_described():
 
 
 def test_the_files_that_the_architecture_names_exist():
-    names = [each for each in _quoted((ROOT / "docs/architecture.md").read_text()) if each.endswith((".py", "/"))]
+    names = [each for each in _quoted((ROOT / "docs/explanation/architecture.md").read_text()) if each.endswith((".py", "/"))]
     assert [name for name in names if not ((ROOT / "onceward" / name).exists() or (ROOT / name).exists())] == []
 
 
-def test_the_readme_lists_every_page():
-    listed = re.findall(r"docs/([\w-]+\.md)", PAGES[0].read_text())
-    assert {page.name for page in PAGES[1:]} == set(listed)
+def test_the_manuals_first_page_lists_every_other():
+    first = ROOT / "docs/README.md"
+    listed = {first.parent / each for each in re.findall(r"\]\(([\w/-]+\.md)", first.read_text())}
+    assert set(PAGES[1:]) - listed == {first}

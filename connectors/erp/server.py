@@ -1,4 +1,4 @@
-"""The ERP as an MCP server. docs/payables.md gives the contract, for a server that is to take its place."""
+"""The ERP as an MCP server. docs/examples/erp.md gives the contract, for a server that is to take its place."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

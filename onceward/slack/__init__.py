@@ -1,4 +1,4 @@
-"""Approvals, alerts and conversations in Slack. See docs/slack.md."""
+"""Approvals, alerts and conversations in Slack. See docs/how-to/slack.md."""
 
 from onceward.slack.config import Slack
 

@@ -1,4 +1,4 @@
-"""Draw docs/images/speed.svg from the two tables that `scripts/speed` printed into docs/speed.md."""
+"""Draw docs/images/speed.svg from the two tables that `scripts/speed` printed into docs/explanation/speed.md."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 def main() -> None:
     mpl.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "speed", "font.family": "sans-serif"})
-    page, figure = (DOCS / "speed.md").read_text(), Figure(figsize=(8, 2.4), layout="constrained")
+    page, figure = (DOCS / "explanation/speed.md").read_text(), Figure(figsize=(8, 2.4), layout="constrained")
     for axes, store in zip(figure.subplots(1, 2, sharex=True), ("SQLite", "Postgres"), strict=True):
         table = page.partition(f"| {store} | ms/hop")[2].partition("\n\n")[0]
         times = {who: float(ms) for who, ms in re.findall(r"^\| (.+?) \| ([\d.]+) \|", table, re.MULTILINE)}

@@ -15,7 +15,7 @@ from tests.support.processes import bare_environment
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m scripts.chaos", description="See docs/chaos.md.")
+    parser = argparse.ArgumentParser(prog="python -m scripts.chaos", description="See docs/explanation/chaos.md.")
     parser.add_argument("--engine", choices=["local", "inngest"], default="local")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--faults", type=_positive, default=1000, help="at least so many, and one of each kind")

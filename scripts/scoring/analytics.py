@@ -1,4 +1,4 @@
-"""Score table search, and with ONCEWARD_MODEL the agent's answers. docs/analytics.md describes the folder."""
+"""Score table search, and with ONCEWARD_MODEL the agent's answers. docs/examples/analytics.md describes the folder."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""Score the evidence, and with ONCEWARD_MODEL the diagnosis. docs/incidents.md describes the folder."""
+"""Score the evidence, and with ONCEWARD_MODEL the diagnosis. docs/examples/incidents.md describes the folder."""
 
 import argparse
 import json

@@ -26,7 +26,7 @@ class Backup:
                 live.backup(copy)
 
     def restore(self, *agents):
-        """As docs/operating.md says: nothing runs until writes are paused."""
+        """As docs/how-to/restoring.md says: nothing runs until writes are paused."""
         site = self._site
         site.app.close(10)
         if site.database_url:

@@ -1,4 +1,4 @@
-"""The payer under gunicorn, in production mode, as docs/self-hosting.md has it."""
+"""The payer under gunicorn, in production mode, as docs/how-to/self-hosting.md has it."""
 
 import os
 import subprocess

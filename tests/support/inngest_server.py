@@ -109,7 +109,10 @@ class InngestServer:
     def sync(self, app_url):
         """Have an app register its functions. A URL with no path gets the SDK's default, /api/inngest."""
         url = httpx.URL(app_url)
-        reply = self._http.put(url.copy_with(path="/api/inngest") if url.path == "/" else url)
+        for _ in range(5):  # A server that is busy writing traces can find its own SQLite locked.
+            reply = self._http.put(url.copy_with(path="/api/inngest") if url.path == "/" else url)
+            if "Error upserting" not in reply.text:
+                break
         # The SDK answers 200 even when the server rejects the functions.
         if reply.status_code != 200 or not reply.json().get("ok"):
             raise RuntimeError(f"The sync of {app_url} failed with {reply.status_code}: {reply.text}")

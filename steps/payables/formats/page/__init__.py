@@ -1,1 +1,1 @@
-"""Reads what a PDF prints, by general rules. See docs/invoices.md."""
+"""Reads what a PDF prints, by general rules. See docs/examples/invoices.md."""
