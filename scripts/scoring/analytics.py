@@ -98,7 +98,7 @@ def _is_answered(app: Onceward, number: int, case: Case, minutes: float) -> bool
             run.wait()
     if run.status != "completed":
         verdict = f"{run.status}: {run.reason or ', '.join(run.waiting_for)}"
-        run.cancel()
+        trial.stop(run)
     elif not any(all(_holds(rows, wanted) for wanted in case["rows"]) for rows in _results(run)):
         verdict = "no query gave the expected rows"
     elif not all(_states(run.output.partition("\n\nQuery 1: ")[0], cell) for row in case["rows"] for cell in row):

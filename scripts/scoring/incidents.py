@@ -98,7 +98,7 @@ def _score_case(app: Onceward, folder: Path, case: dict[str, Any], judged: bool)
         print(
             f"  No diagnosis: the run is {run.status}. {run.reason or ' '.join(x.reason or '' for x in run.children())}"
         )
-        run.cancel()
+        trial.stop(run)
         return held, False
     # The title is the alert's own words, and the timeline says everything again.
     diagnosis = run.output.partition("\n")[2].partition("Timeline (UTC):")[0]

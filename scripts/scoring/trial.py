@@ -5,11 +5,11 @@ import json
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager
+from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from onceward import Run
+from onceward import ConflictError, Run
 
 T = TypeVar("T")
 
@@ -39,6 +39,11 @@ def home(keep: Path | None, prefix: str) -> Iterator[Path]:
         )
         with chdir(folder):
             yield folder
+
+
+def stop(run: Run) -> None:
+    with suppress(ConflictError):  # It has failed or timed out.
+        run.cancel()
 
 
 def write_transcript(name: str, *runs: Run) -> None:

@@ -109,10 +109,7 @@ class InngestServer:
     def sync(self, app_url):
         """Have an app register its functions. A URL with no path gets the SDK's default, /api/inngest."""
         url = httpx.URL(app_url)
-        for _ in range(5):  # A server that is busy writing traces can find its own SQLite locked.
-            reply = self._http.put(url.copy_with(path="/api/inngest") if url.path == "/" else url)
-            if "Error upserting" not in reply.text:
-                break
+        reply = self._http.put(url.copy_with(path="/api/inngest") if url.path == "/" else url)
         # The SDK answers 200 even when the server rejects the functions.
         if reply.status_code != 200 or not reply.json().get("ok"):
             raise RuntimeError(f"The sync of {app_url} failed with {reply.status_code}: {reply.text}")
@@ -162,7 +159,10 @@ class InngestServer:
 
     def error(self, run_id):
         """The message with which a run failed."""
-        output_id = self._ask(_RESULT, run=run_id)["run"]["trace"]["outputID"]
+        try:
+            output_id = self._ask(_RESULT, run=run_id)["run"]["trace"]["outputID"]
+        except RuntimeError:  # Its trace is not stored yet.
+            return None
         error = output_id and self._ask(_ERROR, id=output_id)["runTraceSpanOutputByID"]["error"]
         return error and error["message"]
 
