@@ -65,7 +65,9 @@ def test_every_setting_of_the_library_is_described():
 
 
 def test_the_files_that_the_architecture_names_exist():
-    names = [each for each in _quoted((ROOT / "docs/explanation/architecture.md").read_text()) if each.endswith((".py", "/"))]
+    names = [
+        each for each in _quoted((ROOT / "docs/explanation/architecture.md").read_text()) if each.endswith((".py", "/"))
+    ]
     assert [name for name in names if not ((ROOT / "onceward" / name).exists() or (ROOT / name).exists())] == []
 
 

@@ -44,7 +44,7 @@ from onceward.definitions.agent import Agent, OpenTools, Output
 from onceward.definitions.approval import Roles
 from onceward.definitions.context import Context
 from onceward.definitions.effects import ToolError
-from onceward.definitions.files import Uploads
+from onceward.definitions.files import MAX_FILES, Uploads
 from onceward.definitions.tool import AnyTool
 from onceward.definitions.toolbox import Toolbox
 from onceward.effects.call import not_json
@@ -278,11 +278,14 @@ class Application:
         indexer = self._services.indexer
         faults: list[Fault] = []
         warnings: list[Fault] = []
+        sound: dict[str, set[str]] = {}
         for row in [self._ledger.row(run_id, tenant)] if run_id else self._ledger.every_run(tenant):
             runs, facts = runs + 1, facts + row.seq
-            found = list(audit(self._ledger, row))
+            if len(known := sound.setdefault(row.tenant, set())) > 5 * MAX_FILES:
+                known.clear()
+            found = list(audit(self._ledger, row, known))
             if repair and WRONG_CHECKPOINT in found:
-                found = list(audit(self._ledger, rebuild_checkpoint(self._ledger, row)))
+                found = list(audit(self._ledger, rebuild_checkpoint(self._ledger, row), known))
             if not found and (found := list(indexer.audit(row))) and repair:
                 indexer.rebuild(row)
                 found = list(indexer.audit(row))

@@ -68,15 +68,15 @@ class Files:
         """Every file below `folder`, by path."""
         prefix = "" if folder.rstrip("/") in ("", ".", MOUNT) else f"{check_path(folder)}/"
         with self._lock:
-            return [file for path, file in sorted(self._tree.files.items()) if path.startswith(prefix)]
+            return [file for path, file in sorted(self._files.items()) if path.startswith(prefix)]
 
     def exists(self, path: str) -> bool:
         with self._lock:
-            return check_path(path) in self._tree.files
+            return check_path(path) in self._files
 
     def stat(self, path: str) -> File:
         with self._lock:
-            if (file := self._tree.files.get(check_path(path))) is None:
+            if (file := self._files.get(check_path(path))) is None:
                 raise NotFoundError(f"There is no file {path!r:.200} in the workspace.")
             return file
 
@@ -118,12 +118,19 @@ class Files:
         self._change(self.stat(path).path, None)
 
     @cached_property
+    def _files(self) -> Mapping[str, File]:
+        return self._load()
+
+    @cached_property
     def _tree(self) -> "Tree":
-        return Tree(self._load())
+        """Made at the first change, since most calls only read."""
+        tree = Tree(self._files)
+        self._files = tree.files
+        return tree
 
     def _change(self, path: str, file: File | None) -> None:
         with self._lock:
-            if self._tree.files.get(path) != file:
+            if self._files.get(path) != file:
                 self._tree.set(path, file)
                 self._changes[path] = file
 

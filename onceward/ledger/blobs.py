@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import IO, Any, Literal, Protocol
 
@@ -392,11 +392,17 @@ def manifest_of(fact: Fact) -> str | None:
 
 def read_manifest(blobs: Blobs, tenant: str, manifest: str | None) -> dict[str, File]:
     digest, *changes = (manifest or "").split("\n")
-    files = {each[0]: File(*each) for each in decode(blobs.get(tenant, digest))} if digest else {}
+    files = dict(_listed_files(blobs.get(tenant, digest))) if digest else {}
     for path, *file in map(json.loads, changes):
         files.pop(path, None)
         files |= {path: File(path, *file)} if file else {}
     return files
+
+
+@lru_cache(maxsize=8)
+def _listed_files(manifest: bytes) -> Mapping[str, File]:
+    """Cached, since each child of a batch has the same long list."""
+    return {each[0]: File(*each) for each in decode(manifest)}
 
 
 def with_changes(manifest: str | None, changes: Mapping[str, File | None]) -> str:

@@ -25,11 +25,14 @@ def rebuild_checkpoint(ledger: Ledger, run: RunRow) -> RunRow:
     return locked.row
 
 
-def audit(ledger: Ledger, run: RunRow) -> Iterator[str]:
-    """Every fault in the chain, the blobs, the checkpoint and the pairing of calls with results."""
+def audit(ledger: Ledger, run: RunRow, sound: set[str]) -> Iterator[str]:
+    """Every fault in the chain, the blobs, the checkpoint and the pairing of calls with results.
+
+    `sound` collects the tenant's blobs and manifests that passed, so that runs which share them do not read them again.
+    """
     state, head = State(), b""
     results: Counter[int] = Counter()
-    checked: set[str] = set()
+    damaged: set[str] = set()
     try:
         for row, body in ledger.journal.rows(run):
             if row["seq"] != state.seq + 1:
@@ -38,7 +41,7 @@ def audit(ledger: Ledger, run: RunRow) -> Iterator[str]:
                 yield f"Fact {row['seq']} does not match the hash chain: it was changed after it was written."
                 return
             fact = load_fact(row["kind"], row["version"], body)
-            yield from _check_fact(ledger, run, fact, row["seq"], checked)
+            yield from _check_fact(ledger, run, fact, row["seq"], sound, damaged)
             if isinstance(fact, f.CallSettled):
                 results[fact.call] += 1
             state, head = apply(state, fact), row["hash"]
@@ -56,17 +59,23 @@ def audit(ledger: Ledger, run: RunRow) -> Iterator[str]:
     yield from _check_state(run, state, results)
 
 
-def _check_fact(ledger: Ledger, run: RunRow, fact: f.Fact, seq: int, checked: set[str]) -> Iterator[str]:
+def _check_fact(
+    ledger: Ledger, run: RunRow, fact: f.Fact, seq: int, sound: set[str], damaged: set[str]
+) -> Iterator[str]:
     digests = [value.blob for value in vars(fact).values() if isinstance(value, f.Content) and value.blob]
-    digests += [file.digest for file in read_manifest(ledger.blobs, run.tenant, manifest_of(fact)).values()]
+    if (workspace := f"files of {manifest_of(fact)}") not in sound:
+        digests += [file.digest for file in read_manifest(ledger.blobs, run.tenant, manifest_of(fact)).values()]
     digests += [file.digest for file in getattr(fact, "attached", ())]
     digests += [each.blob for file in getattr(fact, "shown", ()) for each in (file, *file.pages) if each.blob]
-    for digest in sorted(set(digests) - checked):
-        checked.add(digest)
+    for digest in sorted(set(digests) - sound - damaged):
         try:
             ledger.blobs.open(run.tenant, digest).close()
+            sound.add(digest)
         except LedgerError as error:
+            damaged.add(digest)
             yield f"Fact {seq}: {error}"
+    if not damaged:
+        sound.add(workspace)
     if isinstance(fact, f.IntentRecorded) and any(len(fact.approvers) < rule.quorum for rule in fact.rules):
         yield f"Fact {seq} sends {fact.tool} with fewer approvals than its rule needs."
 

@@ -55,7 +55,9 @@ def config(tmp_path):
     """The manual's own file, with the installed server in place of npx."""
     if not (program := FOLDER / "node_modules/.bin/mcp-server-filesystem").exists():
         missing("mcp-servers", "run scripts/mcp-servers")
-    own, clients = map(json.loads, re.findall(r"```json\n(.*?)```", (ROOT / "docs/how-to/gateway.md").read_text(), re.DOTALL))
+    own, clients = map(
+        json.loads, re.findall(r"```json\n(.*?)```", (ROOT / "docs/how-to/gateway.md").read_text(), re.DOTALL)
+    )
     files = own["mcpServers"]["files"]
     files |= {"command": str(program), "args": files["args"][-1:]}
     config = configure(tmp_path / "gateway", files=files, **clients["mcpServers"])

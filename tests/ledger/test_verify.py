@@ -52,3 +52,10 @@ def test_a_checkpoint_is_rebuilt_from_the_facts(finished):
         database.execute("UPDATE onceward_runs SET checkpoint = 'text'")
     assert finished.app.verify(repair=True).faults == []
     assert finished.app.runs()[0].output == "Done"
+
+
+def test_a_damaged_file_is_reported_for_each_run_that_holds_it(laptop):
+    app, laptop.verifies = laptop.deploy(Agent("a", model=Script())), False
+    runs = [app.start("a", files={"a.txt": "shared"}).wait(30) for _ in range(2)]
+    next((laptop.home / "blobs/default").rglob(runs[0].files()[0].digest)).write_text("changed")
+    assert {fault.run_id for fault in app.verify().faults} == {run.id for run in runs}

@@ -1,4 +1,4 @@
-"""Reads UBL, CII, Factur-X/ZUGFeRD and plain PDFs, which it tells apart by their content. See docs/examples/invoices.md."""
+"""Reads UBL, CII, Factur-X/ZUGFeRD and plain PDFs, told apart by their content. See docs/examples/invoices.md."""
 
 from steps.payables.formats.errors import UnreadableError
 from steps.payables.formats.files import MAX_BYTES, check_file, read_bytes, read_data, read_file, read_text
