@@ -120,6 +120,12 @@ def test_an_email_is_opened_however_it_was_saved(before):
     assert unpacked(data)["Rechnung März.xml"] == INVOICE
 
 
+def test_spaces_at_the_ends_of_an_emails_lines_change_no_attachment():
+    data = bytes(mail({"a.xml": INVOICE})).replace(b"base64\n", b"base64  \n")
+
+    assert (b"base64  " in data, unpacked(data)["a.xml"]) == (True, INVOICE)
+
+
 def test_a_forwarded_email_is_opened_even_if_it_was_encoded():
     inner = base64.encodebytes(bytes(mail({"a.xml": INVOICE})))
     head = b"From: a@b.example\nTo: c@b.example\nContent-Type: message/rfc822\nContent-Transfer-Encoding: base64\n\n"

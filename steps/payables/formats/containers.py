@@ -186,6 +186,8 @@ def _mail_entries(data: bytes) -> list[_Entry]:
 
 def _attachments(part: Message) -> Iterator[_Entry]:
     kind, name = part.get_content_type(), re.split(r"[/\\]", part.get_filename() or "")[-1]
+    if encoding := part.get("Content-Transfer-Encoding"):  # The parser knows none that has a space after it.
+        part.replace_header("Content-Transfer-Encoding", encoding.strip())
     if kind in _SEALED:
         yield _Entry([name], fault=_IS_SEALED)
     elif kind in ("application/ms-tnef", "application/vnd.ms-tnef"):
