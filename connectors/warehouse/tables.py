@@ -10,6 +10,8 @@ from connectors.warehouse.errors import WarehouseError
 
 Layer = Literal["mart", "table", "staging", "intermediate", "source", "temporary"]
 
+_FEW_TABLES = 20
+
 
 @dataclass(frozen=True)
 class Column:
@@ -64,6 +66,8 @@ def named(tables: Iterable[Table], name: str) -> Table:
     by_name = {each.name.casefold(): each.full_name for each in tables}
     near = [by_name[each] for each in get_close_matches(bare.rpartition(".")[2].casefold()[:200], by_name)]
     advice = f"Did you mean {' or '.join(near)}?" if near else "Find one with search_tables."
+    if 0 < len(tables) <= _FEW_TABLES:
+        advice += f" The tables are {', '.join(each.full_name for each in tables)}."
     raise WarehouseError(f"There is no table {name!r:.200} that you may read. {advice}")
 
 

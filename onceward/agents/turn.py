@@ -159,7 +159,7 @@ def _replied(hop: AgentHop, agent: Agent, reply: Reply, taken_ids: set[str], fau
         calls=calls,
         nonce=secrets.token_urlsafe(12) if calls else "",
         output=output,
-        correction=fault and f"{fault} Correct that, and then give the final answer again.",
+        correction=fault and f"{fault} That reply was not accepted as your final answer.",
         state=state,
         raw=raw,
         usage=reply.usage,

@@ -104,7 +104,7 @@ def test_postgres_values_keep_their_meaning(postgres_shop, ask):
 
 
 def test_unknown_names_are_refused_before_anything_runs(shop, ask):
-    with pytest.raises(WarehouseError, match=f"Did you mean {shop.named('orders')}"):
+    with pytest.raises(WarehouseError, match=f"Did you mean {shop.named('orders')}.* The tables are "):
         ask("run_sql", sql="SELECT 1 WHERE 1 IN (SELECT id FROM ordrs)", dry_run=True)
     with pytest.raises(WarehouseError, match="totl"):
         ask("run_sql", sql='SELECT sum("totl") FROM orders', dry_run=True)

@@ -111,6 +111,12 @@ def test_a_role_shows_a_private_runs_request_but_a_search_tells_nothing_of_the_r
     assert app.approvals(viewer="ana", search="payroll") == app.approvals(viewer="ana", asked_by="cy") == []
 
 
+def test_a_request_that_is_not_yet_indexed_has_the_privacy_of_its_own_run(app):
+    shared, private = run(app, bill("S-1", 900)), run(app, bill("P-1", 900), actor="cy")
+    make_private(app, private, "cy")
+    assert [each.run_id for each in app.approvals(viewer="dee")] == [shared.id]
+
+
 def test_a_filter_that_is_wrong_is_refused_by_name(app):
     for filters, words in (
         ({"statsu": "stuck"}, "no filter 'statsu'.*status"),

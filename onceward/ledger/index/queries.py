@@ -194,8 +194,8 @@ def open_requests(scope: Scope, filters: ApprovalFilter, may_see: Callable[[str,
     """`may_see` says whether the viewer's role shows them a request of another's private run."""
     c = schema.approvals.c
     # Until a request is indexed, it has only the columns that its commit gave it.
-    root_id = func.coalesce(c.root_id, select(schema.runs.c.root_id).filter_by(id=c.run_id).scalar_subquery())
-    sees_run = scope.visible(root_id)
+    of_its_run = select(schema.runs.c.root_id).filter_by(id=c.run_id).correlate(schema.approvals)
+    sees_run = scope.visible(func.coalesce(c.root_id, of_its_run.scalar_subquery()))
     is_open: list[Condition] = [c.expires_at.is_(None) | (c.expires_at > scope.now)]
     if scope.run:
         # Written so that no index fits, or the planner would walk the tenant's whole one.
