@@ -35,8 +35,10 @@ def main() -> None:
         "--parallel": "1",
         "--ctx-size": "16384",
         "--reasoning": "off",
-        "--temp": "0",
-        "--predict": "500",
+        "--temp": "0.6",  # At 0 it repeats itself until it is cut off.
+        "--top-p": "0.95",
+        "--seed": "1",
+        "--predict": "700",
     }
     words = [word for pair in options.items() for word in pair]
     os.execvp("llama-server", ["llama-server", "--offline", "--jinja", *words, *further])

@@ -1,6 +1,8 @@
 """Opens context windows: the first, and by the compaction hop each later one."""
 
+from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 from onceward.agents.attachments import carried_files
 from onceward.agents.children import offered_as_tool
@@ -23,14 +25,17 @@ def window_limit(hop: AgentHop, models: list[Model]) -> int:
     return max(min(limit, hop.state.window.ceiling or limit), _SMALLEST)
 
 
+def _answer_form(schema: Mapping[str, Any]) -> str:
+    """It comes last, since a small model answers a prompt that ends in a schema with that schema."""
+    keys = f", an object with the keys {', '.join(schema['properties'])}" if schema.get("properties") else ""
+    return f"When you have finished, reply with nothing but the answer itself as JSON{keys}. Never repeat the schema."
+
+
 async def new_window(hop: AgentHop, agent: Agent, models: list[Model]) -> f.WindowOpened:
     """Today's prompt and tools."""
     system = agent.instructions
-    if agent.output.schema:
-        system += (
-            "\n\nWhen you have finished, reply with nothing but one JSON value that matches this schema:\n"
-            + as_json(agent.output.schema)
-        )
+    if schema := agent.output.schema:
+        system += f"\n\nYour final answer must match this JSON Schema:\n{as_json(schema)}\n\n{_answer_form(schema)}"
     tools = dict(agent.tools)
     # An agent without tools may be on a model that takes none.
     if tools or agent.children or hop.fact(1).input.blob:

@@ -24,7 +24,7 @@ SWEEP_MINUTES = 30
 """Between Inngest's own sweeps. Each is billed, and the free plan has 50,000 executions a month."""
 _AWAITED, _OFFERS = "awaited", "offers"
 _MOST_OFFERS = 200
-_SECOND_RING = 1  # Seconds. By then the first has usually been heard.
+_REPEAT_AFTER = 1  # Seconds. By then the first has usually been heard.
 
 logger = logging.getLogger("onceward")
 
@@ -114,7 +114,7 @@ class Events:
 
     def wake(self, run: str, *, ended: bool = False) -> Event:
         return Event(
-            self.wake_name, {"run": run} | ({"ended": True} if ended else {}), delay=0 if ended else _SECOND_RING
+            self.wake_name, {"run": run} | ({"ended": True} if ended else {}), delay=0 if ended else _REPEAT_AFTER
         )
 
     def signal(self, run: str) -> Event:

@@ -18,7 +18,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 @pytest.mark.parametrize(("name", "is_held", "most"), [("01-eyepieces.xml", False, 9), ("10-no-order.xml", True, 15)])
 def test_a_batch_of_one_invoice_takes_few_executions(lab, tmp_path, monkeypatch, name, is_held, most):
     os.environ["ONCEWARD_PAYABLES_ERP"] = str(EXAMPLES / "erp")
-    monkeypatch.setattr("onceward.engines.events._SECOND_RING", 10)  # So that a busy machine adds no pause,
+    monkeypatch.setattr("onceward.engines.events._REPEAT_AFTER", 10)  # So that a busy machine adds no pause,
     for agent in payables.with_descendants():  # and cuts no burst short.
         monkeypatch.setattr(agent, "burst", agent.burst and 600)
     (folder := tmp_path / "inbox").mkdir()

@@ -173,3 +173,15 @@ def test_a_run_of_higher_priority_goes_ahead_of_those_that_queue(lab):
 def test_a_priority_out_of_range_refuses_the_start(laptop):
     with pytest.raises(InvalidInputError, match="from -600 to 600"):
         laptop.start(Agent("desk", priority=lambda input: 601))
+
+
+def test_word_of_a_runs_end_that_could_not_be_sent_gets_a_timer_of_its_own(lab, bank):
+    app, failures = lab.deploy(payer(bank)), [ConnectionError("Inngest is away")]
+
+    def loses(event):
+        if event.name.endswith(".ended") and failures:
+            raise failures.pop()
+
+    lab.loses = loses
+    run = app.start("payer", ["A-1"])
+    until(lambda: any(event.data == {"run": run.id, "kind": "ended"} for event in lab.events))

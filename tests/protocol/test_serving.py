@@ -35,7 +35,7 @@ def received():
     @Request.application
     def server(request):
         paths.append(request.path)
-        return Response('{"ids": ["1"], "status": 200, "ok": true}', mimetype="application/json")
+        return Response('{"ids": ["1"], "status": 200, "ok": true, "data": []}', mimetype="application/json")
 
     with serve(server) as url:
         os.environ.update(INNGEST_BASE_URL=url, INNGEST_SIGNING_KEY=f"signkey-test-{KEY}", INNGEST_EVENT_KEY="events")
