@@ -112,10 +112,12 @@ def bank():
 
 # Quick one by one, but together they would take `scripts/test` past five minutes.
 _SLOW_TOGETHER = re.compile(
-    r"tests/runs/.*\[.*(postgres|emulator)|tests/crashes/.*\[.*postgres|test_many_runs_are_inside_a_call"
-    r"|tests/(analytics/test_agent|ledger/test_state_machine|operating/test_shared_blobs)\.py"
-    r"|tests/console/test_browser\w*\.py"
-    r"|tests/payables/test_(holds|server)\.py|tests/api/test_bad_input\.py.*postgres"
+    r"tests/(?!protocol|emulator|ledger)\w+/.*\[.*(postgres|emulator)|test_many_runs_are_inside_a_call"
+    r"|tests/(analytics/test_agent|catalog/test_outcomes|cli/test_process|connectors/test_refreshing"
+    r"|console/test_(browser\w*|every_route)|crashes/test_lost_database|finding/test_fronts|gateway/test_repeats"
+    r"|ledger/test_state_machine|models/test_concurrency|operating/test_shared_blobs"
+    r"|payables/test_(edits|holds|outputs|server)|replay/test_agents|runs/test_language_models"
+    r"|testing/test_crash_test|webhooks/test_incoming)\.py"
 )
 
 
