@@ -2,6 +2,7 @@
 
 import hashlib
 import uuid
+from functools import cache
 from typing import Any
 from urllib.parse import quote
 
@@ -38,7 +39,7 @@ def _get(client: inngest.Inngest, path: str, *, required: bool) -> Any:
     failure = "Inngest could not say whether this run was cancelled, so it waits"
     try:
         for key in dict.fromkeys([client.signing_key, client.signing_key_fallback or client.signing_key]):
-            answer = httpx.get(url, params=fresh, headers=_headers(key, client.env), timeout=_SECONDS)
+            answer = _http().get(url, params=fresh, headers=_headers(key, client.env))
             if answer.status_code not in (401, 403):
                 break
     except httpx.HTTPError as error:
@@ -48,6 +49,12 @@ def _get(client: inngest.Inngest, path: str, *, required: bool) -> Any:
     if not answer.is_success or (required and "data" not in answer.json()):
         raise OncewardError(f"{failure}: {redact(url)} answered {answer.status_code}: {redact(answer.text, 200)}")
     return answer.json().get("data")
+
+
+@cache
+def _http() -> httpx.Client:
+    """One client for the process, since each new one builds an SSL context. No step queues for a connection."""
+    return httpx.Client(timeout=_SECONDS, limits=httpx.Limits(max_connections=None, max_keepalive_connections=20))
 
 
 def _headers(signing_key: str | None, environment: str | None) -> dict[str, str]:
