@@ -16,7 +16,7 @@ from onceward.ledger.kv import recall, remember
 from onceward.ledger.outbox import Change, Item, Notice
 from onceward.ledger.rows import RunRow
 from onceward.ledger.store import Ledger
-from onceward.state.decide import Recover, RunWrite, decide
+from onceward.state.decide import decide, is_write
 from onceward.state.facts import RunEnded
 from onceward.worker.dispatch import deliver_notices
 
@@ -190,7 +190,7 @@ class InngestEngine:
         if segment.parent is None:
             return []
         run = self._ledger.row(segment.run)
-        if not (run.unread or isinstance(decide(readable_state(run)), RunWrite | Recover)):
+        if not (run.unread or is_write(decide(readable_state(run)))):
             return []
         with self._ledger.database.read() as connection:
             return [

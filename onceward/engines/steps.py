@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, NotRequired, TypedDict, TypeGuard
+from typing import Literal, NotRequired, TypedDict
 
 from onceward.agents.children import start_children
 from onceward.agents.context_window import compact
@@ -42,6 +42,7 @@ from onceward.state.decide import (
     StartChildren,
     Wait,
     Work,
+    is_write,
 )
 from onceward.state.derive import PARENT_STOPPED, orphaned
 from onceward.state.describe import describe_fact
@@ -193,7 +194,7 @@ class Steps:
             nonlocal has_written
             if ends == math.inf:  # In a harness, where a burst stands for the local engine's lease.
                 return True
-            has_written = has_written or _is_write(done)
+            has_written = has_written or is_write(done)
             may_follow = not has_written or isinstance(following, RunReads)
             return _joins(following, may_follow and time.monotonic() < ends)
 
@@ -372,22 +373,18 @@ _FAILURES = {
 }
 
 
-def _is_write(work: Decision) -> TypeGuard[RunWrite | Recover]:
-    return isinstance(work, RunWrite | Recover)
-
-
 def _joins(work: Decision, in_burst: bool) -> bool:
     """Whether it is done in a step of Inngest's that is named after something else.
 
     A workflow's own code is quick and does nothing outside, so it is never worth a step. A write always is.
     """
-    return bool(time_for_work()) if isinstance(work, RunWorkflow) else in_burst and not _is_write(work)
+    return bool(time_for_work()) if isinstance(work, RunWorkflow) else in_burst and not is_write(work)
 
 
 def _input_of(hop: AgentHop, begun: RunTransaction) -> str:
     """The arguments of its first calls, or else the news that it acted on."""
     work = begun.decision
-    calls = work.calls if isinstance(work, RunReads | StartChildren) else (work.call,) if _is_write(work) else ()
+    calls = work.calls if isinstance(work, RunReads | StartChildren) else (work.call,) if is_write(work) else ()
     lines = [f"{each.tool} {as_json(hop.args_of(each))}" for each in calls[:3]]
     lines = lines or [describe_fact(hop.fact(begun.row.seq), 1000)]
     return printable("; ".join(redact(line, 200) for line in lines))

@@ -1,7 +1,7 @@
 """`decide`: what a run does next."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeGuard
 
 from onceward.state.facts import Hold
 from onceward.state.run import Call, State
@@ -149,6 +149,11 @@ def _for_undo(state: State) -> PlanUndo | None:
     """One request at a time, and one undo at a time."""
     undoing = [call for call in state.open_calls if call.is_undoing]
     return PlanUndo(undoing[0]) if undoing and undoing[0].hold is None and all(x.undo for x in undoing) else None
+
+
+def is_write(decision: Decision) -> TypeGuard[RunWrite | Recover]:
+    """Whether the work may send a write. A recovery may send one again."""
+    return isinstance(decision, RunWrite | Recover)
 
 
 def needs_attention(state: State) -> bool:
