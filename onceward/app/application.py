@@ -44,13 +44,13 @@ from onceward.definitions.agent import Agent, OpenTools, Output
 from onceward.definitions.approval import Roles
 from onceward.definitions.context import Context
 from onceward.definitions.effects import ToolError
-from onceward.definitions.files import MAX_FILES, Uploads
+from onceward.definitions.files import Uploads
 from onceward.definitions.tool import AnyTool
 from onceward.definitions.toolbox import Toolbox
 from onceward.effects.call import not_json
 from onceward.ledger.index.filters import ApprovalFilter, EffectFilter, RunFilter, UsageFilter
 from onceward.ledger.rows import RunRow, split_call_id
-from onceward.ledger.verify import WRONG_CHECKPOINT, audit, rebuild_checkpoint
+from onceward.ledger.verify import WRONG_CHECKPOINT, Verified, audit, rebuild_checkpoint
 from onceward.telemetry.metrics import Metrics, for_cloudwatch, read_metrics
 
 if TYPE_CHECKING:
@@ -278,11 +278,10 @@ class Application:
         indexer = self._services.indexer
         faults: list[Fault] = []
         warnings: list[Fault] = []
-        sound: dict[str, set[str]] = {}
+        verified: dict[str, Verified] = {}
         for row in [self._ledger.row(run_id, tenant)] if run_id else self._ledger.every_run(tenant):
             runs, facts = runs + 1, facts + row.seq
-            if len(known := sound.setdefault(row.tenant, set())) > 5 * MAX_FILES:
-                known.clear()
+            known = verified.setdefault(row.tenant, Verified())
             found = list(audit(self._ledger, row, known))
             if repair and WRONG_CHECKPOINT in found:
                 found = list(audit(self._ledger, rebuild_checkpoint(self._ledger, row), known))

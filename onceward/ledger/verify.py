@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from onceward.base.errors import LedgerError
+from onceward.definitions.files import MAX_FILES
 from onceward.ledger.blobs import manifest_of, read_manifest
 from onceward.ledger.facts import link, load_fact
 from onceward.ledger.rows import RunRow, dump_state, load_state
@@ -17,6 +19,19 @@ from onceward.state.run import State
 WRONG_CHECKPOINT = "The checkpoint is not what the facts add up to. `onceward verify --repair` rebuilds it."
 
 
+@dataclass
+class Verified:
+    """One tenant's blobs and manifests that have passed, so that runs which share them do not read them again."""
+
+    blobs: set[str] = field(default_factory=set)
+    manifests: set[str | None] = field(default_factory=set)
+
+    def clear_if_full(self) -> None:
+        if len(self.blobs) + len(self.manifests) > 5 * MAX_FILES:
+            self.blobs.clear()
+            self.manifests.clear()
+
+
 def rebuild_checkpoint(ledger: Ledger, run: RunRow) -> RunRow:
     state = ledger.journal.replay(run)
     with ledger.lock(run.id) as locked:
@@ -25,11 +40,9 @@ def rebuild_checkpoint(ledger: Ledger, run: RunRow) -> RunRow:
     return locked.row
 
 
-def audit(ledger: Ledger, run: RunRow, sound: set[str]) -> Iterator[str]:
-    """Every fault in the chain, the blobs, the checkpoint and the pairing of calls with results.
-
-    `sound` collects the tenant's blobs and manifests that passed, so that runs which share them do not read them again.
-    """
+def audit(ledger: Ledger, run: RunRow, verified: Verified) -> Iterator[str]:
+    """Every fault in the chain, the blobs, the checkpoint and the pairing of calls with results."""
+    verified.clear_if_full()
     state, head = State(), b""
     results: Counter[int] = Counter()
     damaged: set[str] = set()
@@ -41,7 +54,7 @@ def audit(ledger: Ledger, run: RunRow, sound: set[str]) -> Iterator[str]:
                 yield f"Fact {row['seq']} does not match the hash chain: it was changed after it was written."
                 return
             fact = load_fact(row["kind"], row["version"], body)
-            yield from _check_fact(ledger, run, fact, row["seq"], sound, damaged)
+            yield from _check_fact(ledger, run, fact, row["seq"], verified, damaged)
             if isinstance(fact, f.CallSettled):
                 results[fact.call] += 1
             state, head = apply(state, fact), row["hash"]
@@ -60,22 +73,22 @@ def audit(ledger: Ledger, run: RunRow, sound: set[str]) -> Iterator[str]:
 
 
 def _check_fact(
-    ledger: Ledger, run: RunRow, fact: f.Fact, seq: int, sound: set[str], damaged: set[str]
+    ledger: Ledger, run: RunRow, fact: f.Fact, seq: int, verified: Verified, damaged: set[str]
 ) -> Iterator[str]:
     digests = [value.blob for value in vars(fact).values() if isinstance(value, f.Content) and value.blob]
-    if (workspace := f"files of {manifest_of(fact)}") not in sound:
-        digests += [file.digest for file in read_manifest(ledger.blobs, run.tenant, manifest_of(fact)).values()]
+    if (manifest := manifest_of(fact)) not in verified.manifests:
+        digests += [file.digest for file in read_manifest(ledger.blobs, run.tenant, manifest).values()]
     digests += [file.digest for file in getattr(fact, "attached", ())]
     digests += [each.blob for file in getattr(fact, "shown", ()) for each in (file, *file.pages) if each.blob]
-    for digest in sorted(set(digests) - sound - damaged):
+    for digest in sorted(set(digests) - verified.blobs - damaged):
         try:
             ledger.blobs.open(run.tenant, digest).close()
-            sound.add(digest)
+            verified.blobs.add(digest)
         except LedgerError as error:
             damaged.add(digest)
             yield f"Fact {seq}: {error}"
     if not damaged:
-        sound.add(workspace)
+        verified.manifests.add(manifest)
     if isinstance(fact, f.IntentRecorded) and any(len(fact.approvers) < rule.quorum for rule in fact.rules):
         yield f"Fact {seq} sends {fact.tool} with fewer approvals than its rule needs."
 
