@@ -58,13 +58,13 @@ def problem(error: Exception) -> flask.Response:
 
 
 def as_json(value: Any, status: int = 200, mimetype: str = "application/json") -> flask.Response:
-    """ASCII, and with keys in their order, whatever the host app has set."""
+    """A JSON response in ASCII and with its keys in their order, whatever the host app has set."""
     headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
     return flask.Response(json.dumps(value, separators=(",", ":")), status, headers, mimetype)
 
 
 def read_body(limit: int = MAX_BODY) -> bytes:
-    """Refused on its declared length, before any of it is read."""
+    """The request's body. One whose declared length is too large is refused before any of it is read."""
     flask.request.max_content_length = limit + 1
     try:
         if (flask.request.content_length or 0) <= limit and len(body := flask.request.get_data()) <= limit:

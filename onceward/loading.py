@@ -56,7 +56,7 @@ def servers_file() -> Path | None:
 
 
 def _app_of_servers(file: Path) -> Onceward:
-    """Reads pass, and the person who is logged in approves writes.
+    """An app for the servers of an mcp.json. Reads need no approval, and the person who is logged in approves writes.
 
     Any process may send an approved call, so nothing here depends on the folder that the process was started in.
     """
@@ -81,7 +81,7 @@ def _folder_of(server: MCPServer, file: Path) -> str | Path:
 
 
 def _is_gateway(server: MCPServer) -> bool:
-    """A client's own file lists the gateway too, which would otherwise start itself without end."""
+    """Whether the entry is Onceward's own gateway. A client's file lists it, and it must not start itself."""
     line = " ".join(map(str, [server.command or "", *server.args]))
     return bool(re.search(r"(^|[\s/\\])onceward\S* mcp(\s|$)", line))
 

@@ -1,4 +1,4 @@
-"""`Onceward`: the application, joined to the fronts that serve them."""
+"""`Onceward`: the application, joined to the fronts that serve it."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
@@ -109,7 +109,7 @@ class Onceward(AdminApplication):
 
     @contextmanager
     def override(self, *, deps: object) -> Iterator[None]:
-        """Meanwhile tools get these `deps`, in every thread. It is for tests."""
+        """Give tools these `deps` inside the `with` block, in every thread. It is for tests."""
         runtime = self._services.runtime
         before, runtime.deps = runtime.deps, deps
         try:

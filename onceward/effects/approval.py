@@ -31,7 +31,7 @@ class Cleared:
 def gate(
     hop: Hop, bound: Bound, repeats: str | None = None, undoes: f.Undone | None = None
 ) -> Cleared | f.ApprovalRequested:
-    """Runs user code. A ToolError from a preview passes through: there is then nothing to approve.
+    """Clear the call, or ask for approval. Runs user code, and lets a preview's ToolError pass through.
 
     `repeats` names a call that has made the same write. Then somebody must approve, even where no rule applies.
     """
@@ -93,7 +93,7 @@ def _share_out(hop: Hop, rules: list[Approval], votes: tuple[str, ...]) -> list[
 
 
 def _eligible(hop: Hop, rule: Approval) -> frozenset[str]:
-    """The second role's votes were accepted only once the request had been escalated."""
+    """Whose votes count under a rule. Those of `escalate_to` were accepted only after the escalation."""
     roles = filter(None, (rule.approvers, rule.escalate_to))
     actors = frozenset().union(*(members(hop.runtime.roles, hop.row.tenant, role) for role in roles))
     return actors - hop.state.barred_by(recorded(rule))
@@ -110,7 +110,7 @@ def numbered(hop: Hop, facts: list[f.Fact]) -> list[f.Fact]:
 def _standing_votes(
     hop: Hop, bound: Bound, preview: Any, details: f.PreviewDetails, repeats: str | None
 ) -> tuple[tuple[str, ...], str | None]:
-    """The votes that still speak for this call, and why they might not be enough."""
+    """The votes that are still valid for this call, and why they might not be enough."""
     request = bound.call.request
     if request is None or request.answer != "approved":
         return (), None
@@ -146,12 +146,12 @@ def _identity(bound: Bound, args: dict[str, Any]) -> str:
 
 
 def _rules(bound: Bound, faults: list[str]) -> list[Approval]:
-    """A rule whose `when` raises applies, and `faults` then says so, for the approver to read."""
+    """The rules that apply. One whose `when` raises does, and is noted in `faults` for the approver to read."""
 
     def applies(rule: Approval) -> bool:
         try:
             verdict = rule.when and _call(bound, "when", rule.when, bound.stored)
-            return verdict is None or bool(verdict)  # A forgotten `return` must not open the gate.
+            return verdict is None or bool(verdict)  # A forgotten `return` must not skip the approval.
         except Exception as error:
             faults.append(f"This is asked because the rule's `when` raised {describe_error(error)}.")
             report("The `when` of %s raised, so its call needs approval.", bound.tool.name, error=error)
@@ -160,7 +160,7 @@ def _rules(bound: Bound, faults: list[str]) -> list[Approval]:
     rules, call = [rule for rule in bound.tool.approvals if applies(rule)], bound.call
     if rules or not (call.editor and call.request):
         return rules
-    # An edit that leaves every rule behind needs no other vote, but its preview must still be seen.
+    # An edit to which no rule applies needs no other vote, but its preview must still be seen.
     return [replace(rule, quorum=1) for rule in bound.tool.approvals if rule.approvers == call.request.rule.role][:1]
 
 
@@ -183,7 +183,7 @@ def _preview(bound: Bound, rules: list[Approval]) -> tuple[Any, f.PreviewDetails
 
 
 def _with_details(earlier: f.PreviewDetails, preview: Preview, bound: Bound) -> f.PreviewDetails:
-    """Of several rules' previews, the first sum and document count, and all the problems."""
+    """Merge in one more rule's preview. The first amount and document are kept, and all the problems."""
     given = [preview.problems] if isinstance(preview.problems, str) else preview.problems
     problems = dict(given) if isinstance(given, Mapping) else {"": "\n".join(given)}
     required = (preview.required,) if isinstance(preview.required, str) else tuple(preview.required)

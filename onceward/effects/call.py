@@ -40,12 +40,12 @@ class Bound:
 
     @property
     def args(self) -> Any:
-        """Made afresh from `stored`, so that no callback can change what another is given."""
+        """The arguments, made afresh from `stored`, so that no callback can change what another is given."""
         return self.tool.validate(plain(self.stored))
 
     @property
     def has_checks(self) -> bool:
-        """Before it runs, a callback of the user's or a token's issuer may have to be waited for."""
+        """Whether the checks before the call may have to wait for a user's callback or a token's issuer."""
         return bool(self.tool.approvals or self.tool.identity or self.tool.connectors or self.call.request)
 
     async def invoke(self) -> Any:
@@ -111,7 +111,7 @@ def failed(call: Call, error: str) -> f.CallSettled:
 
 
 def refused(hop: Hop, bound: Bound, error: ToolError) -> f.Fact:
-    """An attempt that did nothing: try again later, or tell the caller."""
+    """The fact for an attempt that did nothing: try again later, or tell the caller."""
     call, text = bound.call, scrub_message(str(error)).strip() or "The tool failed, and gave no reason."
     if isinstance(error, ReconnectError):
         return to_reconnect(call, error)
@@ -126,7 +126,7 @@ def refused(hop: Hop, bound: Bound, error: ToolError) -> f.Fact:
 
 
 def keep_files(hop: Hop, outcomes: Sequence[tuple[Bound, f.Fact]]) -> list[f.Fact]:
-    """The facts, with the files that each call which returned has changed, laid over one another in order."""
+    """Save, in order, the files that each call changed if it returned, and add them to its fact."""
     facts: list[f.Fact] = []
     manifest = hop.state.workspace
     for bound, fact in outcomes:
@@ -154,7 +154,7 @@ def not_json(tool: AnyTool, error: InvalidInputError) -> str:
 
 
 def result_of_write(hop: Hop, tool: AnyTool, value: Any) -> f.Content:
-    """The write happened whatever it returned, so a result that cannot be stored is no failure."""
+    """Store a write's result. The write has happened, so a result that cannot be stored is no failure."""
     try:
         return hop.ledger.store_result(hop.row.tenant, scrub(plain(value), hop.row.tenant))
     except Exception as error:

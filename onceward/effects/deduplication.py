@@ -30,9 +30,9 @@ REPEAT_SECONDS = 600
 @dataclass(frozen=True)
 class NewWrite:
     claims: tuple[str, ...]
-    """What it will occupy."""
+    """The keys that it will claim."""
     repeats: str | None = None
-    """The id of the call that it looks like. A person must want it again."""
+    """The id of an earlier call that made the same write. A person must approve the repeat."""
     undoes: f.Undone | None = None
     remakes: int = 0
     """How often this very call has been made in another fork, and undone."""
@@ -60,7 +60,7 @@ def deduplicate(hop: Hop, bound: Bound, earlier: f.IntentRecorded | None) -> New
     if same := [each for each in found if each.key in exact and each.state != "undone"]:
         return _instead(hop, bound, same[0])
     others, latest = [each for each in found if each.key in alike], None
-    while others:  # Each write that was wanted again claims the place after the one before it.
+    while others:  # Approved repeats form a chain: each claims a key that is made from the call before it.
         last = next((each for each in others if each.state != "undone"), others[0])
         latest = latest if last.state == "undone" else last
         others = _claims_on(hop, bound, alike := (fingerprint("again", last.run_id, last.call),))
@@ -75,9 +75,9 @@ def deduplicate(hop: Hop, bound: Bound, earlier: f.IntentRecorded | None) -> New
 def _as_undo(
     hop: Hop, bound: Bound, found: list[claims.Claim], keys: tuple[str, ...]
 ) -> NewWrite | list[f.Fact] | None:
-    """None if it undoes nothing. An undo happens once for its write, however much it looks like an earlier undo."""
+    """Deduplicate an undo by the write that it undoes, and not by its arguments. None if the call is no undo."""
     call, undoes = bound.call, bound.call.undoes
-    if undoes is None and call.request:  # It is for the write that its approver was shown, which may be undone by now.
+    if undoes is None and call.request:  # Keep the write that its approver was shown, which may be undone by now.
         undoes = hop.fact(call.request.seq).undoes
     if undoes is None:
         if (match := undone_by(hop, bound)) is None:
@@ -120,7 +120,7 @@ def _said_to_repeat(hop: Hop, bound: Bound) -> str | None:
 
 
 def _look_alikes(hop: Hop, bound: Bound) -> tuple[str, ...]:
-    """By all of its arguments, and by those that were not generated."""
+    """The keys of identical writes in the family: by all the arguments, and by those that were not generated."""
     given = bound.tool.significant(bound.args)
     places = bound.tool.generated(hop.asked(bound.call))
     digests = dict.fromkeys(map(fingerprint, [given, without(given, places)] if places else [given]))
@@ -137,7 +137,7 @@ def _claims_on(hop: Hop, bound: Bound, keys: tuple[str, ...]) -> list[claims.Cla
 
 
 def _anything_since(hop: Hop, first: claims.Claim) -> bool:
-    """A message, an answer, a wait or another write, anywhere in the family."""
+    """Whether the family has had a message, an answer, a wait or another write since that write."""
     if hop.row.is_in_scope:
         with hop.ledger.database.read() as connection:
             last = claims.last_write(connection, hop.row)
@@ -150,7 +150,7 @@ def _anything_since(hop: Hop, first: claims.Claim) -> bool:
     root = family[hop.row.root_id]
     is_shared = first.run_id == root.origin_id and first.intent_seq <= root.origin_seq
     if root.origin_id and not is_shared and _forked_at(hop, root) <= round(first.at, 3):
-        # A fork is coming to a write that its origin made after they parted. What else the origin did is not between.
+        # The origin made this write after the fork's starting point. The origin's other facts do not count.
         family = {run: row for run, row in family.items() if row.root_id == root.id}
     with hop.ledger.database.read() as connection:
         if claims.any_taken_after(connection, list(family), first):

@@ -52,7 +52,7 @@ async def run_reads(hop: Hop, calls: Sequence[Call]) -> list[f.Fact]:
 
 
 def _with_kept_signals(hop: Hop, facts: list[f.Fact]) -> Iterator[f.Fact]:
-    """A call need not wait for a signal that has come already. Each goes to one call, oldest first."""
+    """Settle the calls that wait for a signal which has come already. Each goes to one call, oldest first."""
     kept = dict(hop.state.signals)
     for fact in facts:
         waits_for = fact.note if isinstance(fact, f.CallPending) and fact.hold == "signal" else None

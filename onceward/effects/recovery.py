@@ -46,7 +46,7 @@ class LiveSender:
 def check_senders(
     ledger: Ledger, run: RunRow, call: Call, intent_at: Callable[[int], f.IntentRecorded]
 ) -> tuple[list[f.Fact], list[LiveSender]]:
-    """The proofs that are yet to be recorded, and the attempts for which there is none."""
+    """The facts for attempts that are now proved to have stopped, and the attempts that may still send."""
     proofs: list[f.Fact] = []
     live = []
     for attempt, seq in call.senders.items():
@@ -78,7 +78,7 @@ async def recover(hop: Hop, call: Call) -> list[f.Fact]:
 
 
 async def _recover(hop: Hop, call: Call, live: list[LiveSender]) -> list[f.Fact]:
-    """Goes by the more cautious of the effect class that was recorded and today's."""
+    """Recover by the more cautious of two effect classes: the recorded one and today's."""
     assert call.intent_seq is not None
     intent: f.IntentRecorded = hop.fact(call.intent_seq)
     tool = (
@@ -120,7 +120,7 @@ async def _recover(hop: Hop, call: Call, live: list[LiveSender]) -> list[f.Fact]
 async def _ask_database(
     hop: Hop, call: Call, tool: AnyTool, effect: Transactional, intent: f.IntentRecorded
 ) -> list[f.Fact]:
-    """Its answer is final whatever the sender is doing, so it is asked until it gives one, and no person is."""
+    """Ask the user's database. Its answer is final whatever the sender does, so keep asking it, and no person."""
     hop.require_time(_DATABASE_SECONDS, f"The look-up of {tool.name!r}")
     attempt = intent.sender.id if intent.sender else None
 
@@ -143,7 +143,7 @@ async def _ask_database(
 async def _look_up(
     hop: Hop, bound: Bound, effect: Reconciled, settle: float, live: list[LiveSender], *, key_is_sure: bool
 ) -> list[f.Fact]:
-    """A find counts at any time. "Not done" counts only from `settle` after the last attempt has stopped."""
+    """Run the tool's look-up. A result always counts; NOT_DONE only from `settle` after the last attempt stopped."""
     call = bound.call
     if hop.now < (ready_at := call.quiet_at + settle):
         reason = f"It will be looked up once the target has had {spoken(settle)} to settle."
@@ -179,10 +179,10 @@ def _look_up_failed(hop: Hop, call: Call, why: str) -> list[f.Fact]:
 
 
 def _wait_for(hop: Hop, call: Call, live: list[LiveSender], why: str = "") -> f.CallHeld:
-    """Nobody is called for what may be an ordinary crash, while a watchdog is about to prove it one."""
+    """Hold the call while an attempt may still send. No person is asked if a watchdog will soon prove it dead."""
     waits = " ".join(map(str, live))
     proof_at = max(each.status.watchdog_at or float("inf") for each in live)
-    # A tool's return is signalled, but a death must be looked for: ever less often.
+    # A tool's return is signalled, but a dead process must be polled for, with back-off.
     pause = min(max((hop.now - call.quiet_at) / 2, 1), _LONGEST_PAUSE)
     if call.hold == "sender":
         reason = call.held_because or waits

@@ -50,7 +50,7 @@ class _Superseded(OncewardError):
 
 
 def transact(effect: Transactional, tool: AnyTool, ctx: Context, attempt: str, body: Callable[[], Any]) -> Any:
-    """Raises ToolError if it is certain that nothing was committed."""
+    """Run `body` and commit it with the attempt's row. Raises ToolError if it is certain that nothing was committed."""
     committing = False
     refused: list[ToolError] = []
 
@@ -110,7 +110,7 @@ def find_outcome(engine: Engine, run_id: str, key: str, attempt: str | None) -> 
 
 
 def engines_of(runtime: Runtime, run: RunRow) -> set[Engine]:
-    """Those in which the run may have left a result."""
+    """The user's databases in which the run may have left a result."""
     sent = set()
     with suppress(LedgerError):  # A run that has lost a blob can still be erased.
         for entry in runtime.ledger.journal.entries(run, run.origin_seq + 1):
@@ -121,7 +121,7 @@ def engines_of(runtime: Runtime, run: RunRow) -> set[Engine]:
 
 
 def erase_results(engine: Engine, run_id: str) -> None:
-    """The empty rows stay. They hold nothing, and a frozen worker may outlast its run."""
+    """Delete a run's results. The empty rows stay, since they fence out a frozen worker that outlasts its run."""
     try:
         with _connect(engine) as connection, _begin(connection):
             connection.execute(delete(_attempts).where(_attempts.c.run_id == run_id, _attempts.c.result.is_not(None)))
@@ -144,7 +144,7 @@ def _connect(engine: Engine) -> Iterator[Connection]:
 
 
 def _create_table(connection: Connection) -> None:
-    """Look first, since even IF NOT EXISTS needs the right to create tables."""
+    """Create the table if it is missing. Look first, since even IF NOT EXISTS needs the right to create tables."""
     exists = inspect_schema(connection).has_table(_attempts.name, connection.schema_for_object(_attempts))
     connection.rollback()
     if exists:
@@ -175,7 +175,7 @@ def _begin(connection: Connection) -> Iterator[None]:
 
 @contextmanager
 def _kept_open(connection: Connection) -> Iterator[None]:
-    """Meanwhile a COMMIT in the tool's own SQL fails, and afterwards a ROLLBACK in it is noticed."""
+    """Make a COMMIT in the tool's own SQL fail, and raise afterwards if that SQL has rolled back."""
     driver: Any = connection.connection.dbapi_connection
     if connection.dialect.name == "postgresql":
         # A commit computes the rows of such a cursor, which fails and rolls back. A rollback drops it.

@@ -27,7 +27,7 @@ _SHORTEST_LOOK = 0.2
 
 @dataclass(frozen=True)
 class Undoable:
-    """A write that stands, or may."""
+    """A write that has an undo, has happened or may have, and is not undone."""
 
     run: RunRow
     claim: claims.Claim
@@ -40,7 +40,7 @@ class Undoable:
 
 
 def undoable(runtime: Runtime, run: RunRow, only: str | None, until: float | None = None) -> Iterator[Undoable]:
-    """Of the run and its descendants, newest first. Raises ConflictError at one whose undo cannot be found."""
+    """The writes to undo in a run and its descendants, newest first. Raises ConflictError at one whose undo is gone."""
     ledger, rows = runtime.ledger, {run.id: run}
     with ledger.database.read() as connection:
         found = claims.standing(connection, run, split_call_id(only) if only else None, until)
@@ -102,7 +102,7 @@ def plan_undo(hop: Hop, request: Call) -> list[f.Fact]:
 
 
 def wait_to_settle(hop: Hop, call: Call, claim: claims.Claim, reason: str) -> list[f.Fact]:
-    """Another run signals when its claim settles; the timer is only a back-stop."""
+    """Hold the call until the claim settles. Another run signals that, so the timer is only a fallback."""
     if claim.run_id == hop.row.id:
         return [f.CallHeld(call=call.number, hold="blocked", reason=reason, behind=claim.call)]
     with hop.ledger.database.write() as connection:
@@ -116,11 +116,11 @@ def wait_to_settle(hop: Hop, call: Call, claim: claims.Claim, reason: str) -> li
 
 
 def _wait_for_descendants(hop: Hop, request: Call) -> f.CallHeld | None:
-    """They were stopped with this run, and may have a write under way, or be cleaning up."""
+    """Hold the undo until the descendants have ended: they may have a write under way, or be cleaning up."""
     with hop.ledger.database.read() as connection:
         if not (left := queries.unfinished(connection, hop.row)):
             return None
-    # A child signals its end. A run further down does not, and is looked at ever less often.
+    # A child signals its end. A run further down does not, and is polled with back-off.
     pause = min(max((hop.now - max(each.updated_at for each in left)) / 2, _SHORTEST_LOOK), _LONGEST_LOOK)
     hold: f.Hold = "backoff" if any(each.status == "running" or each.unread for each in left) else "child"
     reason = f"The undo begins once {left[0].id} has ended."
@@ -143,7 +143,7 @@ def _arguments(hop: Hop, write: Undoable) -> dict[str, Any]:
 
 
 def marker(hop: Hop, bound: Bound) -> tuple[str, ...]:
-    """For a write that has an undo."""
+    """The claim by which a direct call of the undo tool finds this write. Empty if the write has no undo."""
     if bound.tool.undo is None:
         return ()
     try:
@@ -180,7 +180,7 @@ def _group(undo: AnyTool, name: str, family: str | None, args: dict[str, Any]) -
 
 
 def _would_undo(hop: Hop, bound: Bound, writer: RunRow, claim: claims.Claim) -> bool:
-    if writer.erased_at:  # Only its marker is left, which speaks for the required arguments.
+    if writer.erased_at:  # Only its marker is left, which covers just the required arguments.
         return bound.stored.keys() == set(bound.tool.schema.get("required", ())) - {RESULT}
     intent: f.IntentRecorded = hop.ledger.journal.fact(writer, claim.intent_seq)
     undo = hop.runtime.undo_of(writer.agent, intent.tool, writer.tenant)

@@ -50,7 +50,7 @@ async def run_write(hop: Hop, call: Call) -> list[f.Fact]:
 
 
 async def dispatch(hop: Hop, bound: Bound, earlier: f.IntentRecorded | None = None) -> list[f.Fact]:
-    """With `earlier`, an attempt whose outcome is unknown is repeated under its key."""
+    """Check, record and send a write. With `earlier`, an attempt whose outcome is unknown is repeated under its key."""
     hop.require_time(bound.tool.timeout, f"The tool {bound.tool.name!r}")
     try:
         intent = await _run_checks(hop, bound, earlier)
@@ -121,7 +121,7 @@ def _check(hop: Hop, bound: Bound, earlier: f.IntentRecorded | None) -> f.Intent
 
 
 def key_is_remembered(hop: Hop, bound: Bound, intent: f.IntentRecorded) -> bool:
-    """By the shorter of the recorded ttl and today's, less a margin for the request to arrive."""
+    """Whether the key is within the shorter of its recorded ttl and today's, with time for the request to arrive."""
     today = bound.tool.effect
     ttl = min(intent.window, seconds(today.ttl)) if isinstance(today, Keyed) else intent.window
     return hop.now < intent.first_sent_at + ttl - min(bound.tool.timeout, ttl / 10)
@@ -194,7 +194,7 @@ def _assume_sent(hop: Hop, bound: Bound, intent: f.IntentRecorded, restore: paus
 
 
 async def _send(hop: Hop, bound: Bound, attempt: str) -> Any:
-    """Never cancelled, even if it is async: what it has handed to a thread would go on, unseen."""
+    """Run the tool. It is never cancelled, even if it is async: work that it gave to a thread would go on unseen."""
     bound.ctx._scratch[CHANGES] = []
     if isinstance(effect := bound.tool.effect, Transactional):
         bound.ctx._scratch[TRANSACT] = partial(transact, effect, bound.tool, bound.ctx, attempt)
@@ -234,7 +234,7 @@ def _lost(hop: Hop, bound: Bound, why: str, *, running: bool = False) -> f.Attem
 
 
 def _report(hop: Hop, bound: Bound, task: Task) -> f.OutcomeReported | f.SenderStopped:
-    """What the attempt says of itself. An unexpected exception says only that it is over."""
+    """The attempt's own report. After an unexpected exception, that is only that it has stopped."""
     number, attempt = bound.call.number, bound.call.attempts + 1
     if task.error is None and not isinstance(task.value, Pending):
         result = result_of_write(hop, bound.tool, task.value)

@@ -19,15 +19,15 @@ def cancelled_runs(client: inngest.Inngest, event_id: str, *, needs_trace: bool 
     """The ids of the cancelled runs among those that an event began. A server that was wiped knows of none.
 
     Any other lack of an answer raises, so the step is tried again and the run does not go on unchecked.
-    An answer without data means that a trace could not be read. One that stays so was never stored, so its run is not
-    in the dashboard, where it could be cancelled: the last tries pass `needs_trace=False`.
+    An answer without data means that a trace could not be read. A trace that stays unreadable was never stored, so its
+    run is not in the dashboard and cannot have been cancelled. The last tries therefore pass `needs_trace=False`.
     """
     runs = _get(client, f"events/{quote(event_id, safe='')}/runs", required=needs_trace) or []
     return [run["run_id"] for run in runs if _was_cancelled(client, run)]
 
 
 def _was_cancelled(client: inngest.Inngest, listed: dict[str, Any]) -> bool:
-    """The list takes each status from the run's trace, which can call a cancelled run scheduled or completed."""
+    """Asks about an ended run by itself, since the list's status can show a cancelled run as scheduled or completed."""
     if listed["status"] != "Cancelled" and listed.get("ended_at"):
         listed = _get(client, f"runs/{quote(listed['run_id'], safe='')}", required=True) or listed
     return bool(listed["status"] == "Cancelled")

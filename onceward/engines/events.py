@@ -21,10 +21,10 @@ from onceward.state.facts import RunEnded
 from onceward.worker.dispatch import deliver_notices
 
 SWEEP_MINUTES = 30
-"""Between Inngest's own sweeps. Each is billed, and the free plan has 50,000 executions a month."""
+"""The interval of Inngest's own sweeps. Each is billed, and the free plan has 50,000 executions a month."""
 _AWAITED, _OFFERS = "awaited", "offers"
 _MOST_OFFERS = 200
-_REPEAT_AFTER = 1  # Seconds. By then the first has usually been heard.
+_REPEAT_AFTER = 1  # Seconds. By then the first wake-up has usually arrived.
 
 logger = logging.getLogger("onceward")
 
@@ -34,12 +34,12 @@ class Event:
     name: str
     data: dict[str, Any]
     id: str = ""
-    """Has the engine drop a repeat. Never for an event that ends a wait."""
+    """Inngest's deduplication key. An event that ends a wait never has one."""
     delay: float = 0
     """Seconds before the function that it triggers starts."""
 
     def as_sent(self) -> dict[str, Any]:
-        """With a fresh time, since a wait ignores an event that looks old."""
+        """The event's payload. Its time is fresh, since a wait ignores an event that looks old."""
         sent = {"name": self.name, "data": self.data, "ts": int((time.time() + self.delay) * 1000)}
         return sent | {"id": self.id} if self.id else sent
 
@@ -83,7 +83,7 @@ class Events:
 
     @property
     def orphan_name(self) -> str:
-        """For runs of an agent that is no longer defined, which still need a worker to say so or to cancel them."""
+        """The event for runs whose agent is no longer defined. They still need a worker, to get stuck or cancelled."""
         return f"onceward/{self.app}.orphan"
 
     @property
@@ -94,7 +94,7 @@ class Events:
         return Event(self.notices_name, {"run": run, "kind": kind})
 
     def later_notices(self, run: str, kind: str, at: float, now: float) -> Event:
-        """One for each moment, however many ask for it."""
+        """A delayed `notices` event. It is deduplicated by run, kind and time."""
         return replace(self.notices(run, kind), id=fingerprint(run, kind, at), delay=at - now + 1)
 
     def run_name(self, agent: str) -> str:
@@ -130,7 +130,7 @@ class InngestEngine:
         self.events = events
         self.send = send
         self.sweeps = sweeps
-        """No outside scheduler does, so Inngest keeps every timer."""
+        """Whether Inngest runs the sweep and keeps every timer, because no outside scheduler does."""
         self._ledger = ledger
 
     def start(self, runs: Sequence[RunRow]) -> None:
@@ -150,7 +150,7 @@ class InngestEngine:
         with _reachable():
             if others := [self.events.notices(*each) for each in queues if each[1] != EndingOutboxHandler.kind]:
                 self.send(others)
-            # Word of a run's end goes to Inngest itself, so a function to send it would only add an execution.
+            # An "ended" notice goes to Inngest itself, so a function to send it would only add an execution.
             for run_id, kind in queues:
                 if kind == EndingOutboxHandler.kind and not deliver_notices(self._ledger, run_id, kind):
                     self.deliver_later([(run_id, kind)])
@@ -177,7 +177,7 @@ class InngestEngine:
         """The other events whose functions hold the run or could claim it, each with its id."""
         with self._ledger.database.read() as connection:
             offers = recall(connection, segment.tenant, _OFFERS, segment.run) or []
-        if not any(each[0] == event_id for each in offers):  # Its sender has not got so far, or has died.
+        if not any(each[0] == event_id for each in offers):  # Its sender has died, or has yet to record it.
             self._record([(event_id, segment)])
         return [
             (sent, replace(segment, number=number, seq=seq))
@@ -186,7 +186,7 @@ class InngestEngine:
         ]
 
     def offers_above_a_write(self, segment: Segment) -> list[tuple[str, Segment]]:
-        """If a child is about to write, the events of its ancestors. Inngest cancels a parent's function alone."""
+        """The events of a child's ancestors, if it may be about to write. Inngest's cancel does not reach children."""
         if segment.parent is None:
             return []
         run = self._ledger.row(segment.run)
@@ -200,9 +200,10 @@ class InngestEngine:
             ]
 
     def wake_again(self, run_id: str) -> bool:
-        """Whether the inbox was still unread. Past its due time, whoever was waiting is gone, as after a wipe."""
+        """Repeat the wake-up while the inbox is unread, and say whether it was."""
         run, now = self._ledger.row_and_time(run_id)
         if run.unread:
+            # Past the due time, the waiting segment is gone, as after a wipe, so a new one is needed.
             unattended = run.owner is None or (
                 (run.due_at or now) < now and not run.is_leased(now, self._ledger.timeouts)
             )
@@ -213,7 +214,7 @@ class InngestEngine:
         return bool(run.unread)
 
     def wake_ended(self, run_id: str) -> bool:
-        """For users' functions that wait on the run. They give no answer, so the event is repeated every time."""
+        """Wake users' functions that wait for the run's end. They give no answer, so this is repeated every time."""
         self.send([Event(self.events.ended_signal_name, {"run": run_id})])
         return True
 
@@ -222,7 +223,7 @@ class InngestEngine:
         self._record(list(zip(self.send([self.events.segment(each) for each in segments]), segments, strict=False)))
 
     def _record(self, offers: Sequence[tuple[str, Segment]]) -> None:
-        """Only by an event's id can Inngest be asked whether its function was cancelled."""
+        """Store the events' ids, which are needed to ask Inngest whether their functions were cancelled."""
         with self._ledger.database.write() as connection:
             for event_id, segment in sorted(offers, key=lambda each: each[1].run):  # In order, so none deadlock.
                 tenant, run = segment.tenant, segment.run
@@ -243,7 +244,7 @@ def _reachable() -> Iterator[None]:
 
 
 def mark_awaited(database: Database, run: RunRow) -> None:
-    """Call this before looking at the run: then either that sees its end, or the end sends an event."""
+    """Ask for an event at the run's end. Call it before reading the run, so that the end cannot be missed."""
     with database.write() as connection:
         remember(connection, run.tenant, _AWAITED, run.id, True, run_id=run.id, replace=False)
 
@@ -254,7 +255,7 @@ class EndingOutboxHandler:
     kind = "ended"
 
     def __init__(self, database: Database, engine: InngestEngine | None) -> None:
-        """With no engine, it drops what is left from a time when there was one."""
+        """With no engine, it drops the items that are left from when the app ran on Inngest."""
         self._database = database
         self._engine = engine
 

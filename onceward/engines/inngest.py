@@ -64,7 +64,7 @@ def build_functions(
     def wake(ctx: inngest.ContextSync) -> None:
         """An event sent before its wait exists is lost, so repeat it until the inbox has been read."""
         send = engine.wake_ended if ctx.event.data.get("ended") else engine.wake_again
-        # Outside any step, so it is done anew after each pause, and costs no step where it was not needed.
+        # Outside any step, so it is repeated after each pause, and costs no step if the first wake-up was enough.
         if attempt(send, str(ctx.event.data["run"])):
             for pause in _WAKE_PAUSES:
                 ctx.step.sleep("pause", timedelta(seconds=pause))

@@ -29,7 +29,7 @@ from onceward.worker.dispatch import DELIVERIES_AT_ONCE, deliver_notices
 from onceward.worker.task import Suspension, Task
 
 MAX_RUNS, MAX_RUNS_OF_A_TENANT = 4096, 1024
-"""In a hop at once. The others queue."""
+"""How many runs may be in a hop at once. The others queue."""
 _THREADS = 4
 _SWEEP_INTERVAL = 0.25
 _LONGEST_TIMER = 60  # The sweep finds a later one.
@@ -41,7 +41,7 @@ logger = logging.getLogger("onceward")
 
 @dataclass(eq=False)
 class _Job:
-    """A run, or its outbox items of one kind, from when it is asked for until nothing more is to be done soon."""
+    """The work on one run, or on its outbox items of one kind. It is kept while more is due soon."""
 
     key: str | tuple[str, str]
     tenant: str
@@ -59,7 +59,7 @@ class _Job:
     again: bool = False
     """It was asked for while at work."""
     woken: bool = False
-    """It was asked for since its thread last took it up, so its next pause ends at once."""
+    """It was asked for since a thread last resumed it, so its next pause ends at once."""
     failures: int = 0
 
     def __post_init__(self) -> None:
@@ -73,7 +73,7 @@ class LocalEngine:
 
     def __init__(self, ledger: Ledger, agents: Mapping[str, Agent]) -> None:
         self.client_only = False
-        """It does not open by itself, and drops what it is asked to do until it is opened."""
+        """If true, the engine does not open by itself, and drops requests until it is opened."""
         self.opened = False
         self._ledger = ledger
         self._agents = agents
@@ -115,14 +115,14 @@ class LocalEngine:
             self._sweeper.join(None if timeout is None else max(give_up_at - time.monotonic(), 0))
 
     def successor(self) -> "LocalEngine":
-        """A closed engine stays closed. This one takes its place, and opens only when it is told to."""
+        """A new engine to replace this one, which cannot reopen. It opens only when it is told to."""
         engine = LocalEngine(self._ledger, self._agents)
         engine.steps, engine.sweep, engine.on_open, engine.client_only = self.steps, self.sweep, self.on_open, True
         return engine
 
     @property
     def is_busy(self) -> bool:
-        """Something is at work, or waits only for its turn."""
+        """Whether any job is running, or waits only for a thread."""
         return self._admitted > 0
 
     def start(self, runs: Sequence[RunRow]) -> None:
@@ -150,7 +150,7 @@ class LocalEngine:
             self._add(_Job((run_id, kind), "", limits, partial(self._drain, run_id, kind)))
 
     def holds(self, run_id: str) -> bool:
-        """Not a run that sleeps: should the clock jump just as its timer is set, the sweep finds it due."""
+        """Whether the run has a job. A sleeping one does not count, so the sweep finds it if the clock jumps."""
         with self._lock:
             job = self._jobs.get(run_id)
             return job is not None and (job.throttled or job not in self._timers)

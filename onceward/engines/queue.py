@@ -1,4 +1,4 @@
-"""Whose turn it is on the local engine: concurrency limits, throttles, and turns among tenants. No threads or locks."""
+"""The local engine's queues: concurrency limits, throttles and fairness among tenants. No threads or locks."""
 
 import heapq
 import itertools
@@ -13,11 +13,11 @@ from onceward.definitions.agent import Agent
 T = TypeVar("T")
 
 Limits = tuple[tuple[Hashable, int], ...]
-"""Each names a pool of slots, and its size."""
+"""Pairs of a pool of slots and its size."""
 
 
 class RoundRobin(Generic[T]):
-    """In order within a tenant, and in turns between tenants."""
+    """A queue that is first in, first out within a tenant, and takes turns between tenants."""
 
     def __init__(self) -> None:
         self._queues: dict[str, deque[T]] = {}
@@ -45,7 +45,7 @@ class Admission(Generic[T]):
         self._tickets = itertools.count()
 
     def put(self, limits: Limits, item: T, priority: int) -> None:
-        """It counts as having come `priority` seconds earlier."""
+        """Queue an item as if it had come `priority` seconds earlier."""
         heapq.heappush(self._waiting.setdefault(limits, []), (time.monotonic() - priority, next(self._tickets), item))
 
     def release(self, limits: Limits) -> None:
@@ -55,7 +55,7 @@ class Admission(Generic[T]):
                 del self._taken[pool]
 
     def admit(self) -> Iterator[T]:
-        """Those that now fit. Their queues take turns."""
+        """Take slots for the items that now fit. Their queues take turns."""
         while fitting := next((limits for limits in self._waiting if not self._full(limits)), None):
             queue = self._waiting.pop(fitting)
             self._taken.update(pool for pool, _ in fitting)
@@ -64,7 +64,7 @@ class Admission(Generic[T]):
                 self._waiting[fitting] = queue
 
     def is_contended(self, limits: Limits) -> bool:
-        """Somebody waits for a slot in one of these pools."""
+        """Whether any item waits for a slot in one of these pools."""
         return any(full in limits for waiting in self._waiting for full in self._full(waiting))
 
     def _full(self, limits: Limits) -> list[tuple[Hashable, int]]:

@@ -12,7 +12,7 @@ from onceward.state.run import State
 
 @dataclass(frozen=True)
 class Segment:
-    """As its event names it."""
+    """A segment, as its event describes it."""
 
     run: str
     agent: str
@@ -31,7 +31,7 @@ class Segment:
 
     @classmethod
     def offered(cls, run: RunRow) -> "Segment":
-        """`after`, with what Inngest needs to queue it and to show it."""
+        """The next segment, with what Inngest needs to queue it and to show it."""
         state = readable_state(run)
         work = decide(state)
         first = None if run.unread or isinstance(work, Wait) else label_of(run, work)
@@ -44,7 +44,7 @@ class Segment:
 
 
 def readable_state(run: RunRow) -> State:
-    """A run whose checkpoint is damaged is queued all the same, and its step says what is wrong."""
+    """The checkpoint, or an empty state if it is damaged. The run is still queued, and its step reports the fault."""
     try:
         return load_state(run.checkpoint)
     except LedgerError:

@@ -60,7 +60,7 @@ _LONGEST_SLEEP = 10  # Past this a timer is a wait, which a cancel can interrupt
 logger = logging.getLogger("onceward")
 
 GoesOn = Callable[[Work, Work], bool]
-"""Given the work just done and the next, whether that is done under the same lease. It is asked inside a commit."""
+"""Whether the next work keeps the lease of the work just done. It is called inside a commit, with both."""
 
 
 class Next(TypedDict):
@@ -75,7 +75,7 @@ class Next(TypedDict):
     input: NotRequired[str]
     did: NotRequired[str]
     children: NotRequired[list[str]]
-    """These three are for the person reading the dashboard."""
+    """`input`, `did` and `children` are only shown in the dashboard."""
 
 
 @dataclass(frozen=True)
@@ -103,19 +103,19 @@ class Steps:
         return self._claim(step.segment.run, lambda _: step)[1]
 
     def take_over(self, run_id: str, owner: str) -> tuple[Step | None, Next]:
-        """As `claim`, of whichever segment is next."""
+        """Claim whichever segment is next."""
         return self._claim(run_id, lambda row: Step(Segment.after(row), owner, count=0))
 
     def read_inbox(self, step: Step) -> Next:
         return self._finish(*self._ledger.commit(step.segment.run, lambda run: (run, self._read_inbox(run, step))))
 
     def hop(self, step: Step, label: str) -> Next:
-        """As one step of Inngest's: `hops` on the calling thread, for as long as the agent's burst."""
+        """Run `hops` on the calling thread as one Inngest step, for as long as the agent's burst."""
         following = self._burst(step, label)
         return {**following, "did": _NOTHING_NEW} if self._summaries and not following.get("did") else following
 
     def claim_and_hop(self, step: Step) -> Next:
-        """A segment's first step on Inngest. It takes the hop whose name it bears, if that is still the next."""
+        """A segment's first step on Inngest. It also takes the hop that it is named after, if that is still next."""
         claimed = self.claim(step)
         is_next = claimed["next"] == "go" and claimed["label"] == step.segment.first
         return _joined(claimed, self._burst(step, claimed["label"])) if is_next else claimed
@@ -161,7 +161,7 @@ class Steps:
         try:
             with self._ledger.lock(segment.run) as run:
                 tenant, could_claim = run.row.tenant, _could_claim(run.row, segment)
-                # Even if it has been replaced since: the news of its cancel may have been on its way.
+                # It counts even if it has been replaced since, because the cancel event may have been delayed.
                 held = recall(run.connection, tenant, "segment", [segment.run, segment.number]) == owner
                 is_news = first_time(run.connection, tenant, segment.run, f"cancel of {owner}")
                 if not (is_news and (held or could_claim)) or run.projected_state().state.ended:
@@ -286,7 +286,7 @@ class Steps:
         return run.appended, next_hop, following
 
     async def _release(self, hop: AgentHop) -> None:
-        """So that the engine's retry need not wait out the lease, and finds a write's outcome in the inbox."""
+        """Put a write's outcome in the inbox and release the lease, so that the engine's retry need not wait."""
         if hop.outcome:
             with suppress(LedgerError):  # `retry_commit` has logged it.
                 await retry_commit(
@@ -337,7 +337,7 @@ class Steps:
         return {"next": "roll", "seq": run.row.seq}
 
     def _with_failure(self, run: RunTransaction, following: Next) -> Next:
-        """So that Inngest's filters, alerts and failure handlers see a run that failed or is stuck."""
+        """Mark the segment as failed if the run has failed or is stuck, for Inngest's filters, alerts and handlers."""
         if run.row.status not in _FAILURES:
             return following
         reason = run.state.stuck if run.row.status == "stuck" else run.state.reason
@@ -349,7 +349,7 @@ class Steps:
         return self._summarized(following, run.appended)
 
     def _follow_up(self, run: RunTransaction) -> None:
-        """Once the transaction has committed."""
+        """Report the new facts and deliver the outbox. Call it after the transaction has committed."""
         committed(run.row, run.appended)
         if run.outbox_items:
             self._dispatcher.deliver(run.outbox_items)
@@ -382,7 +382,7 @@ def _joins(work: Decision, in_burst: bool) -> bool:
 
 
 def _input_of(hop: AgentHop, begun: RunTransaction) -> str:
-    """The arguments of its first calls, or else the news that it acted on."""
+    """For the dashboard: the arguments of the hop's first calls, or else the fact that it acted on."""
     work = begun.decision
     calls = work.calls if isinstance(work, RunReads | StartChildren) else (work.call,) if is_write(work) else ()
     lines = [f"{each.tool} {as_json(hop.args_of(each))}" for each in calls[:3]]
@@ -415,7 +415,7 @@ def _never_commits(label: str) -> str:
 
 
 async def _perform(hop: AgentHop, work: Work, workflows: Workflows) -> list[f.Fact]:
-    """Expected failures come back as facts. Only a fault of the ledger raises, and `OutOfTime`."""
+    """Do one hop's work. Expected failures come back as facts: only a ledger fault and `OutOfTime` are raised."""
     agent = hop.runtime.agents.get(hop.row.agent)
     if agent is None:
         reason = (

@@ -23,7 +23,7 @@ from onceward.state.facts import Content, Fact
 INLINE_BYTES = 20_000
 DIGEST = re.compile(r"[0-9a-f]{64}")
 
-# These two hold blobs for a ledger on a version from before marks: those that it may name, and those that it has put.
+# Stand-ins for a ledger on a version from before marks. They mark the blobs that it may name, and those it has put.
 _SUSPECTED, _UNKNOWN = _STAND_INS = ("suspected", "unknown")
 MARKS = ".ledgers"
 """No tenant's name starts with a dot."""
@@ -45,7 +45,7 @@ class Marks(Protocol):
     def ledgers(self) -> Sequence[str]: ...
 
     def add(self, ledger: str, tenant: str, digest: str) -> None:
-        """Durably. One that is already there counts as made now."""
+        """Make a mark durably. One that is already there counts as made now."""
 
     def made_at(self, ledger: str, tenant: str, digest: str) -> float | None: ...
 
@@ -79,14 +79,14 @@ class Blobs(Protocol):
         """As `get`, without holding it in memory."""
 
     def list(self, tenant: str) -> Iterator[Blob]:
-        """In no particular order. Blobs may be deleted meanwhile."""
+        """The tenant's blobs, in no particular order. Blobs may be deleted meanwhile."""
 
     def delete(self, tenant: str, digest: str, written_before: float = math.inf) -> bool:
         """Whether it was deleted. The time is looked at anew, since a put may have followed the listing."""
 
 
 class _FolderMarks:
-    """A mark is a folder, which one call makes whole."""
+    """Marks on disk. Each is a folder, since one call makes that atomically."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -281,7 +281,7 @@ class Holdings:
 
     @property
     def name(self) -> str:
-        """A copy must not pass for its original. One that was copied with its blobs has a store of its own, and may."""
+        """This ledger's name in marks. A copy gets another, unless it has its own copy of the blobs beside it."""
         if not self._name:  # No cached_property: its lock would be held while the database opens, which writes.
             identity, file = self._database.identity, self._file
             place = file and (file.name if self.at_home else [str(file), file.stat().st_ino])
@@ -324,7 +324,7 @@ class Holdings:
         return held | found
 
     def take_over(self, tenant: str, stored: set[str]) -> None:
-        """On the operator's word that no other ledger uses the store."""
+        """Mark every blob, and remove all others' marks. The operator has said that no other ledger uses the store."""
         for digest in stored - self._marks.digests(self.name, tenant):
             self._marks.add(self.name, tenant, digest)
         for other in self.others():
@@ -352,7 +352,7 @@ class Holdings:
 
     def _hold(self, tenant: str, digest: str) -> None:
         is_new_here = self._blobs.has(tenant, digest) and not self._has(self.name, tenant, digest)
-        # If whoever put it left no mark, that was another ledger; or this one, if it has not been counted yet.
+        # An unmarked blob is an older ledger's, unless this ledger has yet to mark its own.
         if is_new_here and self.is_counted(tenant) and not self._any_has(self.others(), tenant, digest):
             self._marks.add(_UNKNOWN, tenant, digest)
         self._marks.add(self.name, tenant, digest)
@@ -381,7 +381,7 @@ class _TenantStore:
 
 
 def open_workspace(blobs: Blobs, tenant: str, manifest: str | None) -> Files:
-    """A manifest is a blob that names each file's. Facts name it, so it commits with a result."""
+    """The files of a manifest, which is a blob that lists their digests. Facts name it, so it commits with a result."""
     return Files(_TenantStore(blobs, tenant), partial(read_manifest, blobs, tenant, manifest))
 
 
@@ -401,7 +401,7 @@ def read_manifest(blobs: Blobs, tenant: str, manifest: str | None) -> dict[str, 
 
 @lru_cache(maxsize=8)
 def _listed_files(manifest: bytes) -> Mapping[str, File]:
-    """Cached, since each child of a batch has the same long list."""
+    """Parse a manifest. It is cached, since each child of a batch has the same long list."""
     return {each[0]: File(*each) for each in decode(manifest)}
 
 

@@ -80,7 +80,7 @@ def _take(dialect: str, keys: int) -> Prepared:
 
 
 class Taken(Exception):
-    """Another call got there first. Raised to roll the transaction back."""
+    """Another call has claimed one of the keys. Raised to roll the transaction back."""
 
 
 def conflicting(connection: Connection, run: RunRow, call: int, keys: Sequence[str]) -> list[Claim]:
@@ -91,7 +91,7 @@ def conflicting(connection: Connection, run: RunRow, call: int, keys: Sequence[s
 
 
 def take(connection: Connection, run: RunRow, call: int, keys: Sequence[str], args_digest: str, now: float) -> None:
-    """For the intent that is about to be appended. In order, so that two calls cannot deadlock."""
+    """Claim the keys for the intent that is about to be appended. They are sorted, so that no two calls deadlock."""
     claim = {"tenant": run.tenant, "run_id": run.id, "call": call, "state": "held"}
     claim |= {"at": now, "intent_seq": run.seq + 1, "result_seq": None, "waiters": "", "args_digest": args_digest}
     wanted = sorted(set(keys))
@@ -103,7 +103,7 @@ def take(connection: Connection, run: RunRow, call: int, keys: Sequence[str], ar
 
 
 def last_write(connection: Connection, run: RunRow) -> LastWrite | None:
-    """The latest to be sent in the run's scope. One read, however long the scope's history."""
+    """The latest write that was sent in the run's scope. It is one read, however long the scope's history."""
     found = kv.recall(connection, run.tenant, _LAST_WRITE, run.family)
     return LastWrite(*found) if found else None
 
@@ -136,7 +136,7 @@ def settle(connection: Connection, run_id: str, call: int, result_seq: int | Non
 
 
 def undo_key(write: str) -> str:
-    """Claimed by the call that undoes `write`, a call id. When that is done, so are the write's claims undone."""
+    """The key of the call that undoes `write`, a call id. Once that is done, the write's claims become undone."""
     return f"{_UNDO}{write}"
 
 
@@ -150,7 +150,7 @@ def is_marker(key: str) -> bool:
 
 
 def marked(connection: Connection, tenant: str, groups: Sequence[str]) -> list[Claim]:
-    """The writes of these groups that stand or may, newest first."""
+    """The writes of these groups that have happened or may have, and are not undone, newest first."""
     # Of letters and digits only, so that every collation keeps a group together.
     ranges = (_claims.key.between(f"{_MARKER}{group}0", f"{_MARKER}{group}1") for group in groups)
     query = select(schema.claims).where(_claims.tenant == tenant, or_(*ranges), ~_available)
@@ -158,7 +158,7 @@ def marked(connection: Connection, tenant: str, groups: Sequence[str]) -> list[C
 
 
 def standing(connection: Connection, run: RunRow, only: tuple[str, int] | None, until: float | None) -> list[Claim]:
-    """A claim for each write of a run and its descendants that stands or may, newest first."""
+    """One claim for each write of a run and its descendants that is done or in doubt, newest first."""
     query = select(schema.claims).where(_claims.run_id.in_(_tree(run)), ~_available)
     if only:
         query = query.where(_claims.run_id == only[0], _claims.call == only[1])
@@ -173,7 +173,7 @@ def states_of(connection: Connection, run_id: str, call: int) -> set[ClaimState]
 
 
 def result_of(connection: Connection, run_id: str, call: int) -> tuple[ClaimState, int] | None:
-    """For a write that was made: whether it stands, and the place of its result."""
+    """The claim's state and the result's sequence number, for a write that was made."""
     query = select(_claims.state, _claims.result_seq).where(_of_call, _claims.result_seq.is_not(None))
     found = connection.execute(query.order_by(_claims.state.desc()), {"of_run": run_id, "of_call": call}).first()
     return (found.state, found.result_seq) if found else None

@@ -67,7 +67,7 @@ class RunTransaction:
 
     @property
     def connection(self) -> Connection:
-        """For other tables, such as the claims and the outbox. They are touched only under the row's lock."""
+        """The connection, for other tables such as the claims and the outbox. They need the row's lock."""
         if self._connection is None:
             raise VersionConflict
         return self._connection
@@ -95,7 +95,7 @@ class RunTransaction:
 
     @property
     def has_pending_signals(self) -> bool:
-        """A signal or a timer is waiting to be read, so nothing irreversible may start."""
+        """Whether a signal or a timer is waiting to be read, so that nothing irreversible may start."""
         return bool(self.row.unread) or any(elapsed(self.state, self.now))
 
     def projected_state(self) -> Transition:
@@ -278,5 +278,5 @@ class Committer:
 
 
 def backed_off(delay: float, offers: int) -> float:
-    """Each time that the sweep enqueues a run in vain doubles the wait before the next, up to an hour."""
+    """The delay, doubled for each time that the sweep has enqueued the run in vain, up to an hour."""
     return min(delay * 2.0 ** min(offers, 20), 3600)

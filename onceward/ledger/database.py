@@ -63,7 +63,7 @@ class Prepared:
 
 
 class DriverConnection(NamedTuple):
-    """One from the pool, for prepared statements alone."""
+    """A raw connection from the pool, for prepared statements alone."""
 
     connection: PoolProxiedConnection
     dialect: Dialect
@@ -104,18 +104,18 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        """No transaction: each statement sees what is committed when it runs."""
+        """A connection with no transaction: each statement sees what is committed when it runs."""
         with self._translated(), self._open().connect() as connection:
             yield connection
 
     @contextmanager
     def write(self, *, synced: bool = True) -> Iterator[Connection]:
-        """The commit waits for the disk, whatever the server's settings, unless `synced` is false."""
+        """A transaction. Its commit waits for the disk, whatever the server's settings, unless `synced` is false."""
         with self._translated(), self._transaction(self._open(), synced) as connection:
             yield connection
 
     def write_directly(self, statements: Callable[[Connection | DriverConnection], T], *, synced: bool) -> T:
-        """As `write` on SQLite, for less. On Postgres there is no transaction: it must be a single statement."""
+        """A cheaper `write`. On Postgres there is no transaction, so it must be a single statement."""
         try:
             engine = self._open()
             if not self.sqlite:
@@ -133,7 +133,7 @@ class Database:
 
     @property
     def identity(self) -> str:
-        """Differs between any two ledgers, except that a copy of a SQLite file has its original's."""
+        """An id that differs between any two ledgers, except that a copy of a SQLite file has its original's."""
         self._open()
         return self._identity
 
@@ -167,7 +167,7 @@ class Database:
             self._engine.dispose()
 
     def _writers_connection(self, engine: Engine) -> Connection:
-        """Always the same, since a write through any other would empty its cache of pages."""
+        """SQLite's one connection for writes. A write through any other would empty its page cache."""
         if self._writing is None:
             self._writing = engine.connect()
         return self._writing
@@ -235,7 +235,7 @@ class Database:
 
 
 def insert_new(connection: Connection, table: Table, row: dict[str, Any]) -> bool:
-    """False, and no error, if the key is taken."""
+    """Insert a row. Returns False, and raises nothing, if the key is taken."""
     insert = sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert
     statement = insert(table).on_conflict_do_nothing().returning(table.c.tenant)
     return connection.execute(statement, row).first() is not None

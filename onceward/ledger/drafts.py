@@ -13,7 +13,7 @@ _drafts = schema.drafts.c
 
 
 def write_draft(database: Database, run: RunRow, text: str) -> bool:
-    """False if nobody is watching."""
+    """Store the text so far. False if nobody is watching."""
     with database.read() as connection:
         watched_until = connection.scalar(select(_drafts.watched_until).where(_drafts.run_id == run.id))
         if text and (watched_until or 0) < database.now(connection):
@@ -24,7 +24,7 @@ def write_draft(database: Database, run: RunRow, text: str) -> bool:
 
 
 def read_draft(database: Database, run: RunRow) -> str:
-    """What the model has written since the run's last fact. Reading asks for more."""
+    """What the model has written since the run's last fact. Reading it counts as watching."""
     with database.read() as connection:
         row = connection.execute(select(schema.drafts).where(_drafts.run_id == run.id)).first()
         now = database.now(connection)

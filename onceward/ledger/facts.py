@@ -82,7 +82,7 @@ class FactCache:
                 self._by_hash.popitem(last=False)
 
     def find(self, run: RunRow, first: int, last: int | None) -> list[StoredFact] | None:
-        """None unless all of them are here."""
+        """The facts from `first` to `last`, or None unless all of them are cached."""
         if run.seq - first > _DEEPEST:
             return None
         found, head = [], run.head
@@ -148,7 +148,7 @@ class Journal:
     def entries(
         self, run: RunRow, first: int = 1, last: int | None = None, *, warm: bool = False
     ) -> Iterator[StoredFact]:
-        """`warm` allows a copy in memory, which knows nothing of damage or erasure since. It is for hops."""
+        """The run's facts. `warm`, for hops, allows cached ones, which show no later damage or erasure."""
         if warm and (kept := self.cache.find(run, first, last)):
             yield from kept
             return
@@ -160,7 +160,7 @@ class Journal:
             yield StoredFact(row["seq"], row["hop"], row["at"], fact, row["hash"])
 
     def state(self, run: RunRow) -> State:
-        """An older format's checkpoint lacks what today's keeps, so its facts are added up anew."""
+        """The run's state. An older format's checkpoint lacks some of it, so such a run's facts are replayed."""
         return load_state(run.checkpoint) if run.format == schema.FORMAT else self.replay(run)
 
     def replay(self, run: RunRow) -> State:

@@ -18,7 +18,7 @@ EventKind = Literal["connected", "disconnected", "used", "refreshed", "refresh_f
 
 KEEP_ALIVE = "keep-alive"
 LIFETIME = 600
-"""Of an OAuth state, in seconds."""
+"""How long an OAuth state is valid, in seconds."""
 
 _LONGEST_LOCK = 30
 _grants, _events, _oauth_states = schema.grants.c, schema.grant_events.c, schema.handshakes.c
@@ -51,7 +51,7 @@ def add_event(
 def event_page(
     connection: Connection, tenant: str, connector: str, actor: str | None, before: int | None, limit: int
 ) -> list[GrantEvent]:
-    """Newest first."""
+    """A page of a connector's audit trail, newest first."""
     query = select(schema.grant_events).where(_events.tenant == tenant, _events.connector == connector)
     if actor is not None:
         query = query.where(_events.actor == actor)
@@ -123,7 +123,7 @@ class LockedGrant:
         insert_new(self.connection, schema.grant_waiters, self.row.slot._asdict() | {"run_id": run_id})
 
     def wake_waiters(self, actor: str | None) -> list[outbox.Item]:
-        """The signals commit with the grant, so the sweep delivers any that a crash leaves behind."""
+        """Signal the runs that wait. The signals commit with the grant, so the sweep delivers them after a crash."""
         waiters, fact = schema.grant_waiters, Reconnected(connector=self.row.connector, actor=actor)
         taken = delete(waiters).where(_is(waiters, self.row.slot)).returning(waiters.c.run_id)
         return [
@@ -218,7 +218,7 @@ def connector_of_oauth_state(database: Database, state: str, tenant: str, actor:
 
 
 def take_oauth_state(database: Database, state: str, tenant: str, actor: str) -> tuple[str, bytes] | None:
-    """The connector and what was sealed, for the one who began it. Nobody else can use it up."""
+    """Use up a state, and return its connector and sealed data. Only the person who began it can."""
     with database.write() as connection:
         taken = delete(schema.handshakes).where(
             _oauth_states.digest == fingerprint(state),

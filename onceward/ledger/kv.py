@@ -17,7 +17,7 @@ _ticks = schema.ticks.c
 
 
 def recall(connection: Connection, tenant: str, topic: str, key: Any, *, lock: bool = False) -> Any:
-    """`key` is any JSON value. None if there is no such memo."""
+    """A memo's value, or None if there is none. `key` is any JSON value."""
     query = select(_memos.body).where(_is(tenant, topic, key))
     body = connection.scalar(query.with_for_update() if lock else query)
     return None if body is None else decode(body)
@@ -26,7 +26,7 @@ def recall(connection: Connection, tenant: str, topic: str, key: Any, *, lock: b
 def remember(
     connection: Connection, tenant: str, topic: str, key: Any, value: Any, *, run_id: str | None, replace: bool = True
 ) -> bool:
-    """Whether the memo is new."""
+    """Store a memo, and return whether it is new."""
     row = {"tenant": tenant, "topic": topic, "key": fingerprint(key), "run_id": run_id, "body": encode(value)}
     if not (new := insert_new(connection, schema.memos, row)) and replace:
         connection.execute(update(schema.memos).where(_is(tenant, topic, key)).values(run_id=run_id, body=row["body"]))
@@ -34,7 +34,7 @@ def remember(
 
 
 def first_time(connection: Connection, tenant: str, run_id: str, key: str) -> bool:
-    """Commits with the signal or the start that carries `key`, so that a redelivery finds it."""
+    """Record a delivery, and return whether it is new. It commits with the signal or start that carries `key`."""
     return remember(connection, tenant, _DELIVERY, [run_id, key], True, run_id=run_id, replace=False)
 
 
@@ -43,7 +43,7 @@ def was_delivered(connection: Connection, tenant: str, run_id: str, key: str) ->
 
 
 def forget_run(connection: Connection, run_id: str) -> None:
-    """All but its deliveries."""
+    """Delete a run's memos, except those that deduplicate its deliveries."""
     connection.execute(delete(schema.memos).where(_memos.run_id == run_id, _memos.topic != _DELIVERY))
 
 
@@ -52,7 +52,7 @@ def _is(tenant: str, topic: str, key: Any) -> Any:
 
 
 def last_tick(database: Database, tenant: str, names: list[str], now: float) -> float:
-    """Under the schedule's present name or a former one. A new schedule starts from now.
+    """The schedule's last tick, under its present name or a former one. A new schedule starts from now.
 
     The runs' keys stop repeats. This only says where to go on.
     """

@@ -66,7 +66,7 @@ def add(connection: Connection, run: RunRow, kind: str, notice: Notice, now: flo
 def add_for(
     connection: Connection, tenant: str, queue: str, kind: str, notice: Notice, now: float, grace: float
 ) -> Item:
-    """`queue` is a run's id, or another name under which items keep their order."""
+    """Add an item to a queue, which is a run's id or another name under which items keep their order."""
     row: dict[str, Any] = {"tenant": tenant, "run_id": queue, "kind": kind, "body": encode(notice.body)}
     row |= {"created_at": now, "not_before": notice.not_before, "held_until": 0, "attempts": 0}
     row["due_at"] = max(now + grace, notice.not_before)
@@ -130,7 +130,7 @@ def put_back(connection: Connection, item: Item, until: float) -> None:
 
 
 def remove(connection: Connection, item: Item) -> bool:
-    """False if someone else has delivered it."""
+    """Delete an item. False if someone else has delivered it."""
     return connection.execute(delete(schema.outbox).where(_outbox.id == item.id)).rowcount > 0
 
 

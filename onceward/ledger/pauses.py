@@ -35,7 +35,7 @@ class Scope:
     """A name, or a pattern such as `erp.*`."""
     run: str = ANY
     restored: bool = False
-    """They are not held, but treated as if they may have been sent already."""
+    """After a restore: the writes are not held, but treated as if they may have been sent already."""
 
     @property
     def id(self) -> str:
@@ -68,13 +68,13 @@ def put(connection: Connection, pause: PauseRow) -> None:
 
 
 def standing(connection: Connection, tenant: str | None = None) -> list[PauseRow]:
-    """Oldest first. With `tenant`, those that bear on it."""
+    """The pauses in force, oldest first. With `tenant`, only those that bear on it."""
     where = [] if tenant is None else [_pauses.tenant.in_([ANY, tenant])]
     return _read(connection.execute(select(schema.pauses).where(*where).order_by(_pauses.since, _pauses.id)).all())
 
 
 def in_the_way(connection: Connection, run: RunRow, tools: Collection[str], agents: Sequence[str]) -> list[PauseRow]:
-    """Latest first. With no pause anywhere this is one read of an empty table."""
+    """The pauses that match a write, latest first. With no pause anywhere this is one read of an empty table."""
     if not _any.run(connection, {}).fetchall()[0][0]:
         return []
     lineage = run.path.split("/")
@@ -90,7 +90,7 @@ def wait_for(connection: Connection, pause: PauseRow, run: RunRow) -> None:
 
 
 def lift(connection: Connection, scope: Scope, actor: str | None, now: float, grace: float) -> list[outbox.Item]:
-    """The signals that wake the runs which it held. They commit with it, so none can be lost."""
+    """Delete a pause, and signal the runs that it held. The signals commit with it, so none can be lost."""
     connection.execute(delete(schema.pauses).where(_pauses.id == scope.id))
     waiters = connection.execute(
         delete(schema.pause_waiters).where(_waiters.pause_id == scope.id).returning(_waiters.tenant, _waiters.run_id)
@@ -103,7 +103,7 @@ def lift(connection: Connection, scope: Scope, actor: str | None, now: float, gr
 
 
 def narrow_to_open_runs(connection: Connection, pause: PauseRow) -> None:
-    """A run that is under way may still come to a write that it made before the restore."""
+    """Copy a restore's pause for each unfinished family, which may yet come to a write from before the restore."""
     # A scope has no end, so its calls count one by one.
     whole = case((_runs.family.startswith("run_", autoescape=True), _runs.family), else_=_runs.root_id)
     families = select(_runs.tenant, whole).where(_runs.status.in_(("running", "waiting", "stuck"))).distinct()

@@ -23,7 +23,7 @@ PLACE: ColumnElement[str] = literal_column(
     "(SELECT system_identifier || ' ' || CAST(CAST('onceward_memos' AS regclass) AS oid) || ' ' || oid"
     " FROM pg_control_system(), pg_database WHERE datname = current_database())"
 )
-"""The same through any address and after a failover, and another for a restored dump or a copied database."""
+"""Identifies the database through any address and after a failover. A restored dump or a copy differs."""
 SYNCED: ColumnElement[str] = literal_column(
     "set_config('synchronous_commit', coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on'), true)"
 )
@@ -57,7 +57,7 @@ def open_postgres(url: URL) -> Engine:
 
     @event.listens_for(engine, "connect")
     def allow_preparing(connection: Any, _: object) -> None:
-        """A pooler may hand each transaction another session, so nothing is prepared there. It makes up its pid."""
+        """Allow prepared statements unless a pooler, known by its made-up pid, may change the session."""
         if connection.execute("SELECT pg_backend_pid()").fetchone()[0] == connection.info.backend_pid:
             connection.prepare_threshold = sys.maxsize  # Only what asks for it: the rest gains from a fresh plan.
 
@@ -67,7 +67,7 @@ def open_postgres(url: URL) -> Engine:
 
     @event.listens_for(engine, "checkout")
     def ping(connection: Any, record: Any, _: object) -> None:
-        """Unless it was used a moment ago and the server has said nothing since: that spares each hop a round trip."""
+        """Ping, unless it was used a moment ago and nothing has arrived since. That spares each hop a round trip."""
         now = time.time()
         try:
             if now - record.info.get("used_at", now) > _JUST_USED or _has_spoken(connection.fileno()):
@@ -90,7 +90,7 @@ def transaction(engine: Engine, synced: bool) -> Iterator[Connection]:
 
 
 def _has_spoken(socket: int) -> bool:
-    """A server that closes an idle connection makes it readable."""
+    """Whether the socket is readable, as it is once the server has closed an idle connection."""
     with _Selector() as selector:
         selector.register(socket, selectors.EVENT_READ)
         return bool(selector.select(0))

@@ -43,7 +43,7 @@ def is_dead(holder: str) -> bool:
 
 
 def _is_hidden(pid: int) -> bool:
-    """/proc can be mounted so that it leaves out other users' processes."""
+    """Whether the process is another user's, which /proc can be mounted to leave out."""
     try:
         if psutil.LINUX:
             os.kill(pid, 0)
@@ -69,7 +69,7 @@ def _describe(process: psutil.Process) -> str:
 
 @functools.cache
 def _machine() -> str:
-    """Two containers can share a host name; they do not share a pid namespace."""
+    """An id of this machine. It includes the pid namespace, since two containers can share a host name."""
     parts = [socket.gethostname()]
     with contextlib.suppress(OSError):
         parts += [Path("/proc/sys/kernel/random/boot_id").read_text(), str(Path("/proc/self/ns/pid").readlink())]
@@ -81,12 +81,12 @@ class _SignalEvent(ctypes.Structure):
 
 
 def can_arm() -> bool:
-    """The first process of a container ignores a timer's SIGKILL."""
+    """Whether a watchdog would work. The first process of a container ignores a timer's SIGKILL."""
     return sys.platform == "linux" and os.getpid() != 1
 
 
 def clock() -> float:
-    """It goes on while the machine is suspended."""
+    """A monotonic clock that goes on while the machine is suspended."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
@@ -98,7 +98,7 @@ class Watchdog:
         self.set(deadline)
 
     def set(self, deadline: float) -> None:
-        """By `clock`."""
+        """Have the process killed at `deadline`, a time by `clock`."""
         once = (ctypes.c_long * 4)(0, 0, int(deadline), int(deadline % 1 * 1e9))
         _call("timer_settime", self._timer, _ABSOLUTE, once, None)
         self.deadline = deadline

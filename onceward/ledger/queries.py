@@ -29,7 +29,7 @@ def usage(connection: Connection, run: RunRow) -> Usage:
 
 
 def budgets(connection: Connection, run: RunRow) -> list[tuple[RunRow, Limits]]:
-    """The run's own, and each ancestor's."""
+    """The limits of the run and of each ancestor, from the root down."""
     rows = map(read_row, connection.execute(select(schema.runs).where(_runs.id.in_(run.path.split("/")))))
     return [(row, Limits.model_validate_json(row.limits)) for row in sorted(rows, key=lambda row: len(row.path))]
 
@@ -61,7 +61,7 @@ def children_by_status(connection: Connection, run: RunRow) -> dict[str, int]:
 
 
 def children_in_trouble_first(connection: Connection, run: RunRow, limit: int) -> list[str]:
-    """Their ids. Among equals, the latest first."""
+    """The children's ids, with those in trouble first. Among equals, the latest comes first."""
     rank = case(
         (_runs.status == "stuck", 0),
         (_runs.needs_person, 1),
@@ -78,7 +78,7 @@ def children_in_trouble_first(connection: Connection, run: RunRow, limit: int) -
 def latest_facts(
     connection: Connection, run: RunRow, kind: str, limit: int, *, descendants: bool = False
 ) -> list[tuple[str, int, float]]:
-    """The run, place and time of each, newest first. What a fork has inherited is not among them."""
+    """The run, sequence number and time of each fact of a kind, newest first. A fork's inherited ones are left out."""
     facts = schema.facts.c
     among = facts.run_id.in_(select(_runs.id).where(within(run))) if descendants else facts.run_id == run.id
     order = (facts.at.desc(), facts.seq.desc()) if descendants else (facts.seq.desc(),)

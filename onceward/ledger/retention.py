@@ -62,7 +62,7 @@ def check_finished(run: RunRow) -> None:
 
 
 def erase(ledger: Ledger, seen: RunRow, actor: str | None, reason: str | None) -> None:
-    """Its forks must have gone first, since they read its facts. One is made only under this same lock."""
+    """Erase a run. Its forks read its facts, so they must go first; a new fork needs this same lock."""
     with ledger.lock(seen.id) as run:
         row, connection = run.row, run.connection
         if row.erased_at is not None:
@@ -91,7 +91,7 @@ def erase(ledger: Ledger, seen: RunRow, actor: str | None, reason: str | None) -
 
 
 def erase_mentions(connection: Connection, runs: list[RunRow]) -> None:
-    """What quotes these runs from elsewhere: private replies in the outbox, and the addresses that their calls used."""
+    """Erase what quotes these runs elsewhere: private replies in the outbox, and the addresses that they called."""
     outbox, events, stems = schema.outbox.c, schema.grant_events.c, {run.id[4:] for run in runs}
     theirs = (outbox.tenant == runs[0].tenant) & ~outbox.run_id.startswith("run_", autoescape=True)
     for number, body in connection.execute(select(outbox.id, outbox.body).where(theirs)).all():
@@ -112,7 +112,7 @@ logger = logging.getLogger("onceward")
 
 
 def named_by(ledger: Ledger, run: RunRow, manifests: set[str]) -> Iterator[str]:
-    """By the run's own facts. `manifests` are those that have been read already, and is added to."""
+    """The digests that the run's own facts name. `manifests` collects those that have been read already."""
     for row, body in ledger.journal.rows(run, run.origin_seq + 1):
         if row["blob"]:
             yield row["blob"]
@@ -125,7 +125,7 @@ def named_by(ledger: Ledger, run: RunRow, manifests: set[str]) -> Iterator[str]:
 
 
 def register_ledger(ledger: Ledger) -> None:
-    """When a ledger opens. One that is a copy, has moved or is older than marks names blobs that it has not marked.
+    """Mark a ledger's blobs when it opens. One that is a copy, has moved or is older than marks has unmarked blobs.
 
     A large one only says so, and its next `collect` marks them.
     """
@@ -167,7 +167,7 @@ def collect(ledger: Ledger, tenant: str, freed: Collection[str], *, orphans: boo
 
 
 def _join(ledger: Ledger) -> dict[str, int]:
-    """Once for each ledger and store. Returns how many facts each tenant has whose blobs are yet to be marked."""
+    """Register with the store, once. Returns each tenant's number of facts whose blobs are yet to be marked."""
     holdings = ledger.holdings
     key = [holdings.name, None if holdings.at_home else ledger.blobs.place]
     with ledger.database.read() as connection:
@@ -183,7 +183,7 @@ def _join(ledger: Ledger) -> dict[str, int]:
 
 
 def _horizon(ledger: Ledger, tenant: str) -> float:
-    """A put after this is no erased run's, or may belong to a hop that has not committed."""
+    """The time from which a blob may not be deleted: it is no erased run's, or its hop may not have committed."""
     now = time.time()
     time.sleep(ledger.blobs.tick)  # So that a hop which begins after the look at the leases dates its puts after now.
     with ledger.database.read() as connection:
@@ -196,7 +196,7 @@ def _horizon(ledger: Ledger, tenant: str) -> float:
 
 
 def _named(ledger: Ledger, tenant: str) -> Iterator[str]:
-    """In the order in which a signal travels, so that none slips by between two looks."""
+    """Every digest that the tenant names. Tables are read in the order that a signal travels, so none is missed."""
     for table in (schema.outbox, schema.inbox):
         with ledger.database.read() as connection:
             bodies = connection.scalars(select(table.c.body).where(table.c.tenant == tenant)).all()

@@ -29,7 +29,7 @@ def is_run_id(text: object) -> bool:
 
 
 def call_id(run_id: str, number: int) -> str:
-    """It holds its run's, as an approval's does, so one id is all that a person needs."""
+    """A call's id. It contains its run's id, as an approval's does, so one id is all that a person needs."""
     return f"call_{run_id[4:]}_{number}"
 
 
@@ -63,7 +63,7 @@ class Timeouts:
     one_machine: bool
     """Every worker is a local process, so a dead one's lease need not be waited out."""
     watchdog: float | None = None
-    """For a worker that is sending a write without a key to show life, before it is killed."""
+    """For a worker that is sending a write without a key to renew its watchdog, before it is killed."""
 
 
 @dataclass(kw_only=True)
@@ -86,10 +86,10 @@ class RunRow:
     created_at: float = 0
     updated_at: float = 0
     status: Status = "running"
-    """With the inbox counted in, so it is what the run will be once a worker has read that."""
+    """The status that the run will have once a worker has read the inbox."""
     waiting_for: str = ""
     needs_person: bool = False
-    """For something other than an approval, which has an index of its own."""
+    """It needs a person for something other than an approval. Approvals have an index of their own."""
     seq: int = 0
     head: bytes = b""
     checkpoint: bytes = b"{}"
@@ -121,7 +121,7 @@ class RunRow:
 
     @property
     def is_in_scope(self) -> bool:
-        """Its family is a scope of outside calls, and not a run."""
+        """Whether its family is a scope of outside calls, and not a run."""
         return not is_run_id(self.family)
 
     @classmethod
@@ -144,7 +144,7 @@ class RunRow:
 
 
 def read_row(values: Any) -> RunRow:
-    """From a result row whose first columns are the table's."""
+    """Make a RunRow from a result row whose first columns are the table's."""
     row = object.__new__(RunRow)
     vars(row).update(zip(RunRow.__dataclass_fields__, values, strict=False))
     row.needs_person, row.needs_indexing = bool(row.needs_person), bool(row.needs_indexing)

@@ -132,7 +132,7 @@ class S3Blobs:
             raise LedgerError(f"{self._url(key)} cannot be {done}: {cause}. {remedy}") from error
 
     def _write(self, tenant: str, digest: str, body: IO[bytes], size: int) -> None:
-        """Even if it is there: that renews its time, and mends it. One request, so no thread outlives the call."""
+        """Put a blob even if it exists, which renews its time and mends it. One request, so no thread outlives it."""
         key = self.key(tenant, digest)
         self.before_put(tenant, digest)
         with self.reaching(key, "written") as s3:

@@ -39,16 +39,16 @@ class SenderStatus:
     stopped_at: float | None
     """None while it may still send."""
     watchdog_at: float | None
-    """For one that cannot be seen from here: when it will have been killed, unless it shows life first."""
+    """For a sender on another host: when its watchdog will have killed it, unless it is renewed first."""
     provable: bool
-    """Its end will be seen, so nobody need vouch for it."""
+    """Whether its end can be proved, so that no person need state it."""
 
 
 class Senders:
     def __init__(self, database: Database, period: float | None) -> None:
         """`period` is the watchdog's, in seconds. With none, a death on another host cannot be proved."""
         self.longest_wait = (period or 0) * _CLOCK_MARGIN
-        """From an attempt's last sign of life to the proof of its death."""
+        """The seconds from an attempt's last renewal to the proof of its death."""
         self._database = database
         self._period = None if database.sqlite else period
         self._lock = threading.Lock()
@@ -71,7 +71,7 @@ class Senders:
         return attempt
 
     def describe(self, attempt: str, now: float) -> Sender:
-        """For the intent. `now` was read after `begin`, so the watchdog fires before the time that is recorded."""
+        """The sender, for the intent. `now` was read after `begin`, so the watchdog fires before the recorded time."""
         until = round(now + self.longest_wait, 3) if attempt in self._watched else None
         return Sender(id=attempt, process=this_process(), host=socket.gethostname(), until=until)
 
@@ -83,7 +83,7 @@ class Senders:
                 self._watched.pop(attempt)[1].cancel()
 
     def record_end(self, run: RunRow, attempt: str) -> None:
-        """For an attempt whose end its run may never hear of. Other processes would wait for as long as this one lives.
+        """Record an end that the run may never hear of. Otherwise other processes would wait until this one exits.
 
         It goes by the attempt's id: if its intent was never committed, another worker's attempt has its number.
         """
@@ -119,7 +119,7 @@ class Senders:
         return SenderStatus(None, until, bool(until))
 
     def close(self) -> None:
-        """An attempt that is still running keeps the lock until the process ends."""
+        """Release the file lock. If an attempt is still running, it is kept until the process ends."""
         with self._lock:
             if self._owner and self._owner[0] == os.getpid() and not self._attempts:
                 (_, _, lock), self._owner = self._owner, None
@@ -150,7 +150,7 @@ class Senders:
             return False
 
     def _renew(self) -> None:
-        """A watchdog is put off only once the ledger has the new time. So only a frozen or cut-off process dies."""
+        """Renew each watchdog once the ledger has its new time, so that only a frozen or cut-off process dies."""
         assert self._period
         while True:
             time.sleep(self._period / 8)

@@ -35,7 +35,7 @@ def open_sqlite(url: URL) -> Engine:
 
 
 def begin(connection: PoolProxiedConnection, synced: bool) -> None:
-    """Each transaction sets the mode that it needs, so none depends on another's having put it back."""
+    """Begin a write. Each sets the sync mode that it needs, so none depends on another's having put it back."""
     cursor = connection.cursor()
     if connection.info.get("synced", True) != synced:
         connection.info["synced"] = None

@@ -35,7 +35,7 @@ T = TypeVar("T")
 
 
 class Waiters:
-    """A commit made here wakes them at once. For other processes' commits they poll, 20 times a second between them."""
+    """Those who wait for runs. A commit in this process wakes them; for others they poll, 20 times a second in all."""
 
     def __init__(self) -> None:
         self._waiting: list[tuple[str, Callable[[], object]]] = []
@@ -112,12 +112,12 @@ class Ledger:
         self._committer = Committer(database)
 
     def create(self, run: NewRun) -> RunRow:
-        """Raises IntegrityError if the run's key is taken."""
+        """Store a new run. Raises IntegrityError if its key is taken."""
         with self.database.write() as connection:
             return self.insert(connection, run, self.database.now(connection))
 
     def insert(self, connection: Connection, run: NewRun, now: float) -> RunRow:
-        """A new row locks nothing, so this may share a transaction with the run's parent."""
+        """Store a new run in the caller's transaction, which may be its parent's, since a new row locks nothing."""
         row = run.row
         row.created_at = now
         row.hops -= 1  # The first facts are the hop before the first step's.
@@ -217,7 +217,7 @@ class Ledger:
         return self._rows(_runs.due_at > 0, _runs.lease.is_not(None))
 
     def has_overdue(self) -> bool:
-        """A run or an outbox item. An idle engine asks four times a second, so this is one cheap statement."""
+        """Whether a run or an outbox item is overdue. One cheap statement, as an idle engine asks 4 times a second."""
         with self.database.read() as connection:
             ((now, *soonest),) = self._select_soonest.run(connection, {}).fetchall()
         return any(each is not None and each <= now + self.database.skew for each in soonest)
@@ -245,7 +245,7 @@ class Ledger:
         return blobs.store(self.blobs, tenant, value)
 
     def store_result(self, tenant: str, value: Any) -> Content:
-        """As `store`, for what exists nowhere else: while the blob store is away, the fact holds all of it."""
+        """As `store`, for a write's result. While the blob store is unreachable, the fact holds all of it."""
         try:
             return self.store(tenant, value)
         except LedgerError:

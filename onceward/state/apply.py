@@ -20,7 +20,7 @@ def apply(state: State, fact: f.Fact) -> State:
     if isinstance(fact, f.CallSettled | f.CallPending) and fact.files:
         state = replace(state, workspace=fact.files.manifest)
     if isinstance(fact, f.MessageReceived) and fact.attached:
-        # As lines of changes after the manifest: the sender cannot know which manifest its message will meet.
+        # Appended to the manifest as changes, since the sender cannot know which manifest will be current by then.
         changes = (json.dumps([each.path, each.size, each.digest]) for each in fact.attached)
         state = replace(state, workspace="\n".join([state.workspace or "", *changes]))
     if _ends_a_wait(state, fact):
@@ -160,7 +160,7 @@ def _retried(state: State) -> State:
 
 
 def _stopped(state: State, fact: f.StopRequested) -> State:
-    """A workflow that has begun then cleans up. A second stop leaves that alone, unless it is stuck."""
+    """Void the open calls, and let a workflow that has begun clean up. A second stop counts only if it is stuck."""
     if state.stopping and not state.stuck:
         return state
     why = STOPS[fact.status]
@@ -200,7 +200,7 @@ def _steered(state: State) -> State:
         else call
         for number, call in state.calls.items()
     }
-    if state.driver != "model":  # Only a model can take up its work again once it has ended.
+    if state.driver != "model":  # Only a model's run can be reopened after its end.
         return replace(state, calls=calls, messages=state.messages + 1, stuck=None)
     return replace(
         state,

@@ -115,7 +115,7 @@ def _undo_state(asked: f.Asked) -> UndoState:
 
 
 def _undo_requested(state: State, fact: f.UndoRequested) -> State:
-    """One that is open already starts again from the newest write."""
+    """If the same request is open already, it starts again from the newest write."""
     for call in state.calls.values():
         if call.undo and call.undo.only == fact.write:
             askers = tuple(dict.fromkeys(filter(None, (*call.undo.askers, fact.actor))))
@@ -181,7 +181,7 @@ def _sender_stopped(state: State, fact: f.SenderStopped) -> State:
     call = state.calls.get(fact.call)
     if call is None:
         return state
-    if call.sending and call.attempts == fact.attempt:  # It has reported before its lease was seen to end.
+    if call.sending and call.attempts == fact.attempt:  # It reported before its lease was seen to expire.
         doubts = (*call.doubts, call.attempts)
         return state.with_call(call.number, sending=False, doubts=doubts, quiet_at=fact.at, failures=call.failures + 1)
     if fact.attempt not in call.senders:
@@ -239,7 +239,7 @@ def _settled(state: State, fact: f.CallSettled) -> State:
         state = replace(state, reply_seq=state.seq)
     if call.is_undoing:
         return _undo_settled(state, call, fact).without_call(call.number)
-    if state.driver != "model":  # Code that tries again means to.
+    if state.driver != "model":  # Repeated failures are counted only for a model: code retries on purpose.
         return state.without_call(call.number)
     failing = {digest: count for digest, count in state.failing.items() if digest != call.digest}
     if fact.status in ("failed", "denied"):
@@ -254,5 +254,5 @@ def heard_from(state: State, *actors: str | None) -> State:
 
 
 def is_early(call: Call, report: f.OutcomeReported) -> bool:
-    """A result that overtook its tool counts once that tool has returned `Pending`."""
+    """Whether the report settles nothing yet. An early callback counts once its tool has returned `Pending`."""
     return report.early and not (report.source == "callback" and call.handed_off)

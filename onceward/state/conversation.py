@@ -39,7 +39,7 @@ def steer_line(fact: f.MessageReceived, seq: int) -> str:
 
 
 def as_sent(fact: f.MessageReceived, text: str) -> Message:
-    """For code, which reads the files from the workspace."""
+    """A message as code gets it: with only its files' paths, since code reads them from the workspace."""
     return Message(text, fact.actor, files=tuple(Attachment(each.path) for each in fact.attached))
 
 
@@ -48,7 +48,7 @@ def write_line(tool: str, args: Any, outcome: str) -> str:
 
 
 class Conversation:
-    """Folding may begin at the first fact, or at the last reply before a compaction."""
+    """A run's messages. Folding may begin at the first fact, or at the last reply before a compaction."""
 
     def __init__(self, load: Callable[[f.Content], Any], read_blob: Callable[[str], bytes]) -> None:
         self._load = load
@@ -64,12 +64,12 @@ class Conversation:
         self.writes: list[str] = []
         self.steers_dropped = self.writes_dropped = 0
         self.unshown: dict[int, f.RunStarted | f.MessageReceived | f.CallSettled] = {}
-        """By their place, the facts since the last reply whose files are yet to be made ready."""
+        """The facts since the last reply whose files are yet to be prepared for the model, by sequence number."""
         self.shown: list[f.Shown] = []
         """The window's files, oldest first."""
         self.shown_before_reply = 0
         self.refused: dict[str, frozenset[int]] = {}
-        """By model, the places of the messages whose pictures it would not take."""
+        """For each model, the indexes of the messages whose pictures it refused."""
         self._awaiting_files: dict[int, Message | Result] = {}
         self._asked: dict[int, f.Asked] = {}
         self._args: dict[int, Any] = {}
@@ -207,7 +207,7 @@ class Kept:
 
 
 def transcript(messages: Sequence[Message | Reply | Result], room: int) -> str:
-    """As plain text, which any model takes whatever tools and reasoning the messages hold."""
+    """The messages as plain text, which any model accepts, whatever tools and reasoning they hold."""
     opening, rest = clip(_line(messages[0]), room // 3), [_line(each) for each in messages[1:]]
     kept = fit(rest, 0, room - len(opening))
     gap = [f"[{kept.dropped} messages left out]"] if kept.dropped else []
@@ -242,7 +242,7 @@ def opening(conversation: Conversation, task: str, summary: str, room: int) -> t
 
 
 def fit(lines: Sequence[str], dropped: int, room: int) -> Kept:
-    """Shorten the longest lines first. Only when all are short are the oldest dropped."""
+    """Fit lines into `room`: shorten the longest first, and drop the oldest only when all are short."""
     keep = max(room // _SHORTEST_LINE, 1)
     width = max(room, _SHORTEST_LINE)
     while width > _SHORTEST_LINE and sum(min(len(line), width) + 1 for line in lines) > room:

@@ -157,7 +157,7 @@ def is_write(decision: Decision) -> TypeGuard[RunWrite | Recover]:
 
 
 def needs_attention(state: State) -> bool:
-    """A person must retry it, raise its budget, answer a question, connect an account or say what became of a write."""
+    """Whether a person must retry, raise a budget, answer, connect an account or say what became of a write."""
     asks = any(call.hold in ("input", "unknown_outcome", "sender", "reconnect") for call in state.calls.values())
     return asks or bool(state.stuck or state.over_budget)
 

@@ -84,7 +84,7 @@ def advance(state: State, own: Iterable[f.Fact], inbox: Iterable[f.Fact], now: f
 
 
 def elapsed(state: State, now: float) -> Iterator[f.Fact]:
-    """What the passing of time alone makes true."""
+    """The facts for the deadlines and timers that have passed."""
     if state.deadline_at is not None and state.deadline_at <= now:
         yield f.StopRequested(status="timed_out", reason="The run passed its deadline.")
         return
@@ -169,7 +169,7 @@ def _after_signal(state: State, signal: f.SignalReceived) -> Iterator[f.Fact]:
 
 
 def _end_of_call(settled: f.CallSettled) -> f.Fact:
-    """An outside caller's run is that one call."""
+    """End an outside caller's run, which consists of that one call."""
     if settled.status == "done":
         return f.RunEnded(status="completed")
     return f.StopRequested(status="failed" if settled.status == "failed" else "cancelled", reason=settled.error)
@@ -196,7 +196,7 @@ def _after_report(before: State, after: State, report: f.OutcomeReported) -> Ite
         return
     early = before.calls[call.number].early
     if early and early.source == "person" and report.source != "person" and not (report.happened or call.reported):
-        # It has proved right, and says whether to send it again.
+        # The person's early report has proved right, and says whether to send the write again.
         yield early.model_copy(update={"early": False, "accepted_at": None})
     elif call.reported:
         yield f.DoubtCleared(call=call.number, tool=call.tool, happened=report.happened, result=report.result)
@@ -218,7 +218,7 @@ def _contradiction(state: State, report: f.OutcomeReported) -> Iterator[f.Fact]:
     elif report.call in state.calls:
         return
     for verdict in verdicts[:1]:
-        # One attempt that did nothing leaves room for another that did.
+        # That one attempt did nothing does not rule out that another took effect.
         if verdict.happened != report.happened and (report.happened or verdict.attempts == 1):
             said = {"lookup": "a look-up"}.get(verdict.source, f"a {verdict.source}")
             text = f"A late answer says that {verdict.tool} " + (
@@ -236,7 +236,7 @@ def edit_note(call: Call) -> str | None:
 
 
 def signals(before: State, transition: Transition) -> Iterator[tuple[str, f.Fact]]:
-    """Each with the id of the run that it is for."""
+    """The signals that a transition sends to other runs, each with its receiver's id."""
     after = transition.state
     if any(isinstance(fact, f.RunForked) for fact in transition.facts):
         return  # The children in `before` are the origin's.
@@ -276,7 +276,7 @@ PARENT_STOPPED = f.StopRequested(status="cancelled", reason="Its parent run was 
 
 
 def _is_paused(state: State) -> bool:
-    """Held up by a person. A budget does not count: the next child would only meet the same one."""
+    """Whether the run waits for a person. A budget does not count: the next child would only meet the same one."""
     if state.stuck:
         return True
     decision = decide(state)

@@ -11,7 +11,7 @@ _EXIT_CODE = re.compile(r'"exit_code": ?(-?\d{1,10})[,}]')
 
 
 def exit_code(result: f.Content | None) -> int | None:
-    """Of a command that failed. Its call is done all the same, since it may have done half its work."""
+    """The exit code of a command that failed. Its call is done all the same, since it may have done half its work."""
     if result and result.preview.startswith("{") and (found := _EXIT_CODE.search(result.preview)):
         return int(found[1]) or None
     code = result.value.get("exit_code") if result and isinstance(result.value, dict) else None
@@ -19,7 +19,7 @@ def exit_code(result: f.Content | None) -> int | None:
 
 
 def describe_fact(fact: f.Fact, width: int = 200) -> str:
-    """Empty for bookkeeping that tells a reader nothing."""
+    """The fact in one line. It is empty for bookkeeping that tells a reader nothing."""
     return clip(" ".join(_line(fact)[: 4 * width].split()), width)
 
 

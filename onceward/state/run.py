@@ -52,7 +52,7 @@ class UndoState:
     only: str | None = None
     askers: tuple[str, ...] = ()
     until: float | None = None
-    """When the write was made that it came to last."""
+    """The time of the last write whose undo it asked for."""
     count: int = 0
 
 
@@ -81,7 +81,7 @@ class Call:
     doubts: tuple[int, ...] = ()
     """The attempts whose outcome nobody knows."""
     senders: dict[int, int] = field(default_factory=dict)
-    """Those of them that may still be running, each with its intent's place."""
+    """The attempts in doubt that may still be running, each with its intent's sequence number."""
     handed_off: bool = False
     """Its tool has said that the result is to come."""
     early: OutcomeReported | None = None
@@ -105,11 +105,11 @@ class Call:
     stopped: bool = False
     """It was open when the run was stopped. Calls that clean up after the stop are not."""
     reported: bool = False
-    """The caller was told "unknown"; only the truth is still to come."""
+    """The caller was told "unknown", and the real outcome is still to be recorded."""
     transactional: bool = False
-    """Its last attempt was, so the user's database will say what became of it."""
+    """Its last attempt was transactional, so the user's database knows the outcome."""
     undo: UndoState | None = None
-    """It is a request to undo."""
+    """Set if the call is a request to undo."""
     undoes: f.Undone | None = None
 
     @property
@@ -127,7 +127,7 @@ class Call:
 
     @property
     def can_resend(self) -> bool:
-        """If it proves not to have happened. A message or a stop rules that out."""
+        """Whether it may be sent again if it proves not to have happened. A message or a stop rules that out."""
         return not (self.void or self.reported)
 
 
@@ -161,7 +161,7 @@ class Window:
     """How often in a row the provider has said that the request is too long."""
     overflowed: bool = False
     ceiling: int | None = None
-    """A limit learned from that, for when the model's window is smaller than it was said to be."""
+    """A limit learned from overflows, for when the model's window is smaller than it was said to be."""
     pictures: int = 0
     shown_bytes: int = 0
 
@@ -179,7 +179,7 @@ class State:
     forkers: tuple[str, ...] = ()
     """Other requesters: whoever shaped the history that a fork has inherited, or handed in a pending result."""
     steerers: tuple[str, ...] = ()
-    """Whoever has sent a message or answered a question since: to it, or to a run that it has heard from."""
+    """Whoever has since sent a message or answered a question, in this run or in a child that has ended."""
     parent: Parent | None = None
     workspace: str | None = None
     """The digest of its files' manifest."""
@@ -204,11 +204,11 @@ class State:
     resumed: bool = False
     """It has waited since its connectors were last refreshed."""
     signals: dict[int, KeptSignal] = field(default_factory=dict)
-    """Those that no call has taken yet, by their place."""
+    """The signals that no call has taken yet, by sequence number."""
 
     driver: f.Driver = "model"
     workflow: Literal["due", "waiting"] | None = None
-    """Whether a workflow's code has news to act on. None once it has finished, and in any other run."""
+    """Whether a workflow's code has new facts to act on. None once it has finished, and in any other run."""
 
     model: str | None = None
     """A fork's own model."""
@@ -257,7 +257,7 @@ class State:
         return replace(self, calls={**self.calls, number: replace(self.calls[number], **changes)})
 
     def without_call(self, number: int) -> "State":
-        """Whatever waited for its outcome goes on."""
+        """Drop a call, and unblock the calls that waited for its outcome."""
         calls = {
             key: replace(call, hold=None, behind=None) if call.behind == number and call.hold == "blocked" else call
             for key, call in self.calls.items()

@@ -8,7 +8,7 @@ from onceward.state.run import State
 
 
 def after_request(state: State, request: f.UndoRequested) -> Iterator[f.Fact]:
-    """It becomes a call, unless the same request is open."""
+    """Turn a request to undo into a call, unless the same request is open."""
     if not any(call.undo and call.undo.only == request.write for call in state.calls.values()):
         args = {"write": request.write} if request.write else {}
         asked = f.Asked(call=state.calls_made + 1, id="", tool=UNDO, args=args, kind="undo", actor=request.actor)

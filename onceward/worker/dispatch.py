@@ -18,7 +18,7 @@ from onceward.state.facts import KINDS, Fact, Reconnected, TimerFired, WriteUndo
 from onceward.telemetry.tracing import committed
 
 DELIVERIES_AT_ONCE = 4
-"""To each receiver."""
+"""How many deliveries may be under way to each receiver."""
 _HOLD = 120  # Longer than any one delivery takes.
 _LONGEST_BACK_OFF = 300
 _PER_STEP = 50
@@ -31,19 +31,19 @@ class Engine(Protocol):
     """What takes a run's steps. It may lose any of these requests, and none of them raises."""
 
     def start(self, runs: Sequence[RunRow]) -> None:
-        """Begin a segment of each."""
+        """Begin a segment of each run."""
 
     def wake(self, run: RunRow) -> None:
-        """Its segment may be waiting, and has a signal to read."""
+        """Wake the run's segment, which has a signal to read."""
 
     def dismiss(self, run: RunRow) -> None:
-        """A segment that may be waiting has been replaced."""
+        """Wake a segment that has been replaced, so that it ends."""
 
     def deliver(self, queues: Sequence[tuple[str, str]]) -> None:
         """Drain the outbox for each run and kind."""
 
     def holds(self, run_id: str) -> bool:
-        """It is sure to come to this run, so the sweep need not."""
+        """Whether the engine has this run queued for certain, so that the sweep can skip it."""
 
 
 class Dispatcher:
@@ -117,7 +117,7 @@ class Dispatcher:
 
 
 def deliver_notices(ledger: Ledger, run_id: str, kind: str) -> int:
-    """In order, stopping at the first that fails. Returns how many were delivered."""
+    """Deliver a run's notices in order, up to the first that fails. Returns how many were delivered."""
     handler, database = next((each for each in ledger.outbox_handlers if each.kind == kind), None), ledger.database
     for delivered in range(_PER_STEP):
         if delivered and time_left() < _HOLD:

@@ -36,7 +36,7 @@ def idempotency_key(asked: f.CallsAsked, call: Call, args: Any) -> str:
 
 
 class Hop:
-    """Made in the transaction that takes the lease."""
+    """One unit of a run's work. It is made in the transaction that takes the lease."""
 
     def __init__(self, runtime: Runtime, run: RunTransaction) -> None:
         self.runtime = runtime
@@ -69,7 +69,7 @@ class Hop:
         return run.row.lease == self.row.lease and run.row.seq == self.row.seq
 
     def release(self, run: RunTransaction) -> None:
-        """Also where the run has moved on under this lease: a commit went through, and its answer was lost."""
+        """Release this hop's lease, even if the run has moved on under it, as when a commit's answer was lost."""
         if run.row.lease == self.row.lease:
             run.release_lease()
 
@@ -87,7 +87,7 @@ class Hop:
         return self.fact(call.reply_seq).asked(call.number).args
 
     def origin_of(self, call: Call) -> str:
-        """Names the call for good: no other run, and no restored database, can make the same."""
+        """A unique name for the call: no other run, and no restored database, can make the same."""
         return f"{self.fact(call.reply_seq).nonce} {call.number}"
 
     def context(self, call: Call, args: Any, key: str | None = None) -> Context:
@@ -95,7 +95,7 @@ class Hop:
         return self.runtime.context(self.row, self.state, call, key)
 
     def run_context(self) -> Context:
-        """For work that serves no one call."""
+        """A context for work that belongs to no single call."""
         row, actor, deps = self.row, self.state.actor, self.runtime.deps
         return Context(
             run_id=row.id, agent=row.agent, tenant=row.tenant, actor=actor, call_id="", idempotency_key="", deps=deps
@@ -107,7 +107,7 @@ class Hop:
         )
 
     def require_time(self, seconds: float, what: str) -> None:
-        """Call it before starting user code, and before recording an intent."""
+        """Raise OutOfTime unless that long is left. Call it before starting user code, and before an intent."""
         if seconds > (left := time_for_work()):
             raise OutOfTime(
                 f"{what} may take {spoken(seconds)}, and the worker had only {spoken(left)} to give. "
@@ -127,7 +127,7 @@ class Hop:
     async def wait_for(
         self, task: Task, *, give_up: Callable[[], bool] | None = None, meanwhile: Callable[[], bool] | None = None
     ) -> bool:
-        """Wait for user code while keeping the lease. False if its time ran out or there is no point any more.
+        """Wait for user code while keeping the lease. False if it timed out or `give_up` said to stop.
 
         `meanwhile` is called before each wait, and says whether to call it again soon.
         """
@@ -147,22 +147,22 @@ class Hop:
         return True
 
     async def best_effort(self, function: Callable[[], Any]) -> Any:
-        """For what helps but is not needed: None if it fails or is slow."""
+        """Run an optional function. None if it fails or is slow."""
         task = Task.of(function, _LONGEST_EXTRA, threading.Event())
         if (await self.wait_for(task) or not task.abandon()) and task.error:
             logger.warning("%s goes on without its catalog's help: %s", self.row.id, headline(task.error))
         return task.value
 
     def cancelled_or_fenced(self) -> bool:
-        """The run was stopped, or has passed to another worker."""
+        """Whether the run was stopped, or has passed to another worker."""
         return self._lost or self._stopped
 
     def reopened(self) -> bool:
-        """The run was stopped, and then a person wrote to it."""
+        """Whether the run was stopped, and then reopened by a message."""
         return self._stopped and not self._ended and not self._lost
 
     def _heartbeat(self) -> None:
-        """Never raises: a write may be out. A missed beat costs at worst the lease, and the fence covers that."""
+        """Renew the lease and look for a stop. It never raises, since a write may be out; the fence covers a miss."""
         try:
             if self.now - self._renewed_at > self.ledger.timeouts.lease / 3:
                 self.ledger.commit(self.row.id, lambda run: run.renew_lease() if self.holds(run) else None)

@@ -35,7 +35,7 @@ class ToolResolver(Protocol):
     def catalog(self) -> OpenToolbox | None: ...
 
     def declared(self, name: str) -> AnyTool | None:
-        """One that needs no catalog."""
+        """The tool of that name, if it needs no catalog."""
 
     def explain_missing(self, name: str) -> str: ...
 
@@ -53,7 +53,7 @@ class Runtime(ABC):
         self.deps: Any = None
         self.credentials: Credentials | None = None
         self.undo_names: frozenset[str] = frozenset()
-        """Of every tool that undoes another."""
+        """The names of all tools that undo another."""
         self.abandoned_tasks = AbandonedTasks()
 
     @abstractmethod
@@ -61,7 +61,7 @@ class Runtime(ABC):
         """None if that caller is no longer defined."""
 
     def find_tool(self, caller: str, name: str, tenant: str, undoes: Undone | None = None) -> AnyTool | None:
-        """Raises ToolError while a catalog cannot tell."""
+        """The tool for a call, if there is one. Raises ToolError while a catalog cannot tell."""
         if not (undoes and undoes.request):
             return self._find(caller, name, tenant)
         try:
@@ -71,7 +71,7 @@ class Runtime(ABC):
         return undo if undo and name in undo.names else self._find(undoes.agent, name, tenant)
 
     def undo_of(self, caller: str, name: str, tenant: str) -> AnyTool | None:
-        """It need not be among the caller's tools. Raises ConfigurationError if a server's tool does not fit."""
+        """A tool's undo, which the caller need not list. Raises ConfigurationError if a server's tool does not fit."""
         if (tools := self.tools_of(caller)) is None or (write := self._find(caller, name, tenant)) is None:
             return None
         if tools.catalog and not tools.declared(name):
@@ -107,7 +107,7 @@ class Runtime(ABC):
         )
 
     def _as_actor(self, run: RunRow, state: State, call: Call) -> str:
-        """Before anything is done as the actor. From then on, nobody else can read the run or write to it."""
+        """Make the run private to its actor, and return the actor. Call it before anything is done as that person."""
         if (actor := state.actor) is None:
             raise ToolError("Not run: it acts for the person who started the run, and this one has no actor.")
         if others := sorted({*state.steerers, *state.undo_askers, call.editor or actor} - {actor}):

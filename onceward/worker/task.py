@@ -30,7 +30,7 @@ from onceward.state.facts import OutcomeReported, SenderStopped
 
 T = TypeVar("T")
 
-# Not the lease: a worker that has lost the run holds the only evidence that its write may have been made twice.
+# Longer than a lease: a fenced worker holds the only evidence that its write may have been made twice.
 _PATIENCE = 300
 _TIME_TO_ANSWER = 15
 _LONGEST_PAUSE = 2
@@ -39,7 +39,7 @@ logger = logging.getLogger("onceward")
 
 
 class Task:
-    """Begins `work` on a thread. Where that awaits `resolved(...)` of something async, it goes on on the event loop."""
+    """Starts `work` on a thread, and moves it to the event loop once it awaits `resolved(...)` of something async."""
 
     def __init__(self, work: Coroutine[Any, Any, Any], timeout: float, interrupted: threading.Event) -> None:
         self.limit = min(timeout, time_for_work())
@@ -133,14 +133,14 @@ class Task:
 
 
 class Suspension(NamedTuple):
-    """Until so many seconds have passed, or the task is done."""
+    """A hop's pause, until so many seconds have passed or the task is done."""
 
     seconds: float
     task: Task | None = None
 
 
 def run_blocking(hop: Coroutine[Any, Any, T]) -> T:
-    """On the calling thread."""
+    """Run a hop's coroutine to its end on the calling thread."""
     try:
         while True:
             pause: Suspension = hop.send(None)
@@ -151,7 +151,7 @@ def run_blocking(hop: Coroutine[Any, Any, T]) -> T:
 
 
 async def retry_commit(save: Callable[[], T], run_id: str, outcome: OutcomeReported | SenderStopped | None) -> T:
-    """Outlasts a database restart, since a write's outcome exists nowhere else. With no outcome, it tries once."""
+    """Retry `save` through a database restart, since a write's outcome exists nowhere else. With none, try once."""
     give_up_at = time.monotonic() + min(_PATIENCE, time_left() - _TIME_TO_ANSWER)
     tries = 0
     while True:

@@ -1,6 +1,6 @@
 """One process's copy of a running workflow: its coroutine, fed with recorded results in the order they were recorded.
 
-A replay and a live run are the same thing. A live one merely has less to catch up on.
+A replay and a live run take the same path: a live run merely has fewer new facts to read.
 """
 
 import asyncio
@@ -51,7 +51,7 @@ class _Request:
     future: Future
     call: Recorded | None
     said: list[str]
-    """By `flow.say`, since the call before."""
+    """What `flow.say` was given since the call before."""
 
 
 class Execution:
@@ -125,7 +125,7 @@ class Execution:
     # What a hop calls.
 
     def catch_up(self, run: RunRow) -> bool:
-        """False if this copy is not of that history: its last step was not committed, or the ledger was restored."""
+        """Read new facts. False if this copy is stale: its last step did not commit, or the ledger was restored."""
         for entry in self._ledger.journal.entries(run, max(self._seq, 1), warm=True):
             if entry.seq == self._seq:
                 if entry.hash != self._hash:
@@ -159,7 +159,7 @@ class Execution:
         if error and not isinstance(error, CallError | ToolError):
             raise CannotGoOn(f"The workflow raised {describe_error(error)}.")
         if self._record.unmatched_writes and self._record.reopenings and not error:
-            self._record.reopenings -= 1  # The plan that began this run went round again, so the code does.
+            self._record.reopenings -= 1  # A message reopened the plan that began this run, so the code runs again too.
             self._main, self._is_ending = None, False
             return self.advance(hop, abandoned)
         if self._record.unmatched_writes:
@@ -228,7 +228,7 @@ class Execution:
             heapq.heappush(self._answerable, (call.settled_at, next(self._order), request))
 
     def _give_up(self, request: _Request) -> None:
-        """One that is still new is recorded all the same, or in a replay it would take a later call's record."""
+        """Drop a cancelled request. A new one is still recorded, or in a replay it would take a later call's record."""
         del self._waiting[request]
         if (call := request.call) and self._by_call.pop(call, None):
             self._abandoned.append(call)
@@ -263,7 +263,7 @@ class Execution:
         )
 
     def _tell_of_stop(self, main: "asyncio.Task[Any]") -> bool:
-        """Once the code has come as far as it had when the run was stopped."""
+        """Cancel the code's tasks, once the code has come as far as it had when the run was stopped."""
         if self.is_told_of_stop or self._record.stop is None or (main.done() and not self._waiting):
             return False
         if any(not call.asked.cleanup for call in self._record.unmatched_writes.values()):
@@ -283,7 +283,7 @@ class Execution:
         return f"The run {STOPS[stop.status]}. {stop.reason or ''}".strip()
 
     def _end_other_tasks(self, main: "asyncio.Task[Any]") -> bool:
-        """What the function has left behind. After a stop, those are cleaning up already."""
+        """Cancel the tasks and requests that outlive the function. After a stop, its tasks are cleaning up already."""
         if not main.done():
             return False
         if not (self._is_ending or self.is_told_of_stop):

@@ -52,7 +52,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
 
     def __init__(self, start_timer: Callable[[float], asyncio.Future[Any]]) -> None:
         self.tasks: dict[asyncio.Task[Any], None] = {}
-        """Those that are not done, in the order of their creation."""
+        """The tasks that are not done, in the order of their creation."""
         self._start_timer = start_timer
         self._ready: deque[asyncio.Handle] = deque()
         self._timers: dict[int, asyncio.Future[Any]] = {}
@@ -64,17 +64,17 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         """Set when nobody waits for the code any more, so that code which never waits gives up its thread."""
 
     def is_cleaning_up(self) -> bool:
-        """The calling code is handling the run's stop, in an `except` or a `finally`, or was started by such code."""
+        """Whether the calling code handles the run's stop in an `except` or `finally`, or was started by such code."""
         found, error = False, sys.exception()
         while error:
             if isinstance(error, asyncio.CancelledError):
-                # One that was being handled before the stop, as every timeout's is, is not the stop's.
+                # A CancelledError that was being handled before the stop, such as a timeout's, does not count.
                 found |= vars(error).setdefault("_is_of_stop", self.is_stopped)
             error = error.__context__
         return found or _cleaning_up.get()
 
     def cancel_tasks(self, why: str | None = None) -> None:
-        """Each once. Parents come first and cancel their children, whose clean-up a second cancel would cut short."""
+        """Cancel each task once. Parents cancel their children, whose clean-up a second cancel would cut short."""
         for task in list(self.tasks):
             if not task.cancelling():
                 task.cancel(why)
@@ -119,7 +119,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
             timer.cancel()
 
     def time(self) -> float:
-        """It moves only when a timer fires."""
+        """The loop's clock, which moves only when a timer fires."""
         return self._time
 
     def create_future(self) -> Future:
@@ -159,7 +159,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         return False
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
-        """It hears of tasks that were dropped with a process's copy of the workflow, which is no fault."""
+        """Ignore reports of tasks that were dropped with a process's copy of the workflow, which is no fault."""
 
     def _refuse(self, *args: Any, **options: Any) -> NoReturn:
         raise ConfigurationError(

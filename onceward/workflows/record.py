@@ -33,7 +33,7 @@ class Recorded:
     key: str
     sort: Sort
     args: Any
-    """As finally run."""
+    """The arguments with which it finally ran."""
     result: f.CallSettled | None = None
     settled_at: int = 0
     caught: bool = False
@@ -60,7 +60,7 @@ class Record:
         self._last_write_or_wait = 0
 
     def add(self, seq: int, fact: f.Fact) -> Recorded | None:
-        """Returns the call that the fact settles, if any."""
+        """Take in one fact. Returns the call that the fact settles, if any."""
         match fact:
             case f.ModelReplied():  # The run began when a plan or a model drove this agent.
                 self.reopenings += self._is_answered and bool(fact.calls)
@@ -133,7 +133,7 @@ class Record:
         return found
 
     def sampled(self, kind: str, after: int) -> Any:
-        """None if it was never taken."""
+        """The next recorded value of that kind, or None if there is none."""
         values = self._sampled.get((kind, after))
         return values.popleft() if values else None
 

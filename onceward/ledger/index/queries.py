@@ -46,7 +46,7 @@ class Scope:
 
 @dataclass(frozen=True)
 class Position:
-    """A page lies beside this row."""
+    """A cursor: the row after or before which a page begins."""
 
     ids: tuple[Any, ...]
     backwards: bool = False
@@ -72,7 +72,7 @@ class Listing:
     """The part of the filter that chooses among those groups."""
 
     def page(self, position: Position | None, limit: int | None, total: int | None) -> list[Row[Any]]:
-        """Nearest to the position first. Each row ends with its key. `total` is how many fit, if that is known."""
+        """One page, from the position outwards. Each row ends with its key. `total` is how many fit, if known."""
         # A few are found sooner by reading the table through than by following an index. The sum hides the index.
         is_few = total is not None and total < _FEW and self.key.name in ("dollars", "updated_at")
         order = (self.key + 0 if is_few else self.key, *self.ids)
@@ -101,7 +101,7 @@ class Listing:
 
 
 def needs_index(filters: RunFilter) -> bool:
-    """If not, the run rows answer, and nothing is written in order to read."""
+    """Whether the filter needs the index. If not, the run rows answer, and nothing is written in order to read."""
     return not (filters.keys() - {"sort"} <= _ON_THE_RUN_ROW and filters.get("sort") in (None, "newest", "oldest"))
 
 
@@ -184,14 +184,14 @@ def effect(scope: Scope, run_id: str, call: int) -> Row[Any] | None:
 
 
 def undos_of(scope: Scope, writes: Sequence[str]) -> dict[str, Row[Any]]:
-    """The latest call to undo each of them."""
+    """The latest call to undo each of these writes."""
     c = schema.effects.c
     query = select(schema.effects).where(c.undoes.in_(writes), c.undoes.is_not(None), scope.visible(c.root_id))
     return {row.undoes: row for row in sorted(scope.connection.execute(query), key=lambda row: (row.at, row.call))}
 
 
 def open_requests(scope: Scope, filters: ApprovalFilter, may_see: Callable[[str, int], bool]) -> Listing:
-    """`may_see` says whether the viewer's role shows them a request of another's private run."""
+    """The open approvals. `may_see` says whether the viewer's role shows them one of another's private run."""
     c = schema.approvals.c
     # Until a request is indexed, it has only the columns that its commit gave it.
     of_its_run = select(schema.runs.c.root_id).filter_by(id=c.run_id).correlate(schema.approvals)
@@ -276,7 +276,7 @@ def _found(
     has: Callable[[str], Condition],
     own_ids: tuple[str, ...] = (),
 ) -> Iterator[Condition]:
-    """A row holds the kinds of id in `own_ids`. Any other id finds the rows of its run, and those that mention it."""
+    """A condition for each term. An id of a kind not in `own_ids` finds its run's rows, and those that mention it."""
     for term in terms_of(search, now):
         if term.run_id and term.text.startswith(own_ids):
             yield has(f"{term.text} ")
@@ -289,7 +289,7 @@ def _found(
 
 
 def _instant(given: Moment, name: str, now: float, *, end: bool = False) -> float:
-    """`end` takes a day for its end."""
+    """A moment as seconds since the epoch. With `end`, a day stands for its end."""
     value: Any = given
     with suppress(ValueError, ConfigurationError):
         if isinstance(given, str) and re.match(r"\d{4}-", text := given.strip()):

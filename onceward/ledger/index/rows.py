@@ -90,7 +90,7 @@ class Progress:
     words: str = ""
     failed: int = 0
     asked_at: dict[int, float] = field(default_factory=dict)
-    """Of each open request for approval, by its call."""
+    """When each open request for approval was made, by its call."""
 
 
 def writes_named(run: RunRow, fact: f.Fact) -> list[int]:
@@ -286,7 +286,7 @@ def _names(people: tuple[str, ...]) -> str:
 
 
 def _is_unresolved(call: Call) -> bool:
-    """Not a write whose answer is simply still to come."""
+    """Whether the write's outcome is unknown. One whose answer is simply still to come does not count."""
     return call.in_doubt and (call.reported or (bool(call.doubts) and call.hold != "callback"))
 
 

@@ -84,7 +84,7 @@ class Indexer:
         self._reconciled_at = time.monotonic()
 
     def tick(self) -> None:
-        """For the sweep, so that a reader finds little left to do. The local engine sweeps four times a second."""
+        """Index for a moment, so that readers find little to do. Rate-limited, as the local engine sweeps often."""
         if (now := time.monotonic()) < self._next_tick:
             return
         self._next_tick = now + _TICK
@@ -99,7 +99,7 @@ class Indexer:
         self._index([run.id])
 
     def audit(self, run: RunRow) -> Iterator[str]:
-        """For a run whose facts are sound. One that is yet to be indexed has nothing to check."""
+        """Compare a run's index rows with its facts, which must be sound. A run that is yet to be indexed passes."""
         stored = self._stored(run)
         if stored is None:
             return
@@ -123,7 +123,7 @@ class Indexer:
             return [[dict(row) for row in connection.execute(_of(each, run)).mappings()] for each in tables]
 
     def _index(self, run_ids: Sequence[str]) -> list[str]:
-        """Returns those that were being committed to, or that another process indexed meanwhile."""
+        """Index these runs. Returns those that were locked, or that another process indexed meanwhile."""
         query = select(schema.runs, _index.head, _index.progress).select_from(_joined).where(_runs.id.in_(run_ids))
         with self._working:
             with self._database.read() as connection:

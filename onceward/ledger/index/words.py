@@ -40,7 +40,7 @@ class Term:
 
 
 def normalize(text: str) -> str:
-    """Without case, accents or anything that a text column could refuse, so that `muller` finds `Müller`."""
+    """The text without case, accents or anything that a column could refuse, so that `muller` finds `Müller`."""
     if not (text.isascii() and text.isprintable()):
         letters = (each for each in unicodedata.normalize("NFKD", text) if not unicodedata.combining(each))
         text = "".join(each if each.isprintable() else " " for each in letters)
