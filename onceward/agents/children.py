@@ -81,7 +81,7 @@ def _record(hop: AgentHop, children: Mapping[int, NewRun]) -> bool:
             hop.ledger.insert(run.connection, child, run.now)
         run.commit([f.ChildStarted(call=number, run=child.row.id) for number, child in children.items()])
         run.renew_lease()
-    hop.adopt(run)
+    hop.continue_from(run)
     return True
 
 
@@ -104,7 +104,7 @@ def _child(hop: AgentHop, child: Agent, call: Call) -> NewRun:
     }
     parent = f.Parent(run=hop.row.id, call=call.number)
     run = new_run(hop.ledger, child, child.input.store(given), hop.row.tenant, parent=parent, **details)
-    run.row.adopt(hop.row)
+    run.row.set_parent(hop.row)
     return run
 
 

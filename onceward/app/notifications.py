@@ -73,7 +73,7 @@ class Notifier:
             ):
                 return
             notice, now = Notice(body, not_before), ledger.database.now(connection)
-            item = outbox.add_for(connection, tenant, queue, self.kind, notice, now, ledger.timeouts.grace)
+            item = outbox.add(connection, tenant, queue, self.kind, notice, now, ledger.timeouts.grace)
         if not not_before:
             self._services.dispatcher.deliver([item])
 

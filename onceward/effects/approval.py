@@ -19,7 +19,7 @@ from onceward.telemetry.errors import describe_error, report
 from onceward.telemetry.tracing import run_callback
 from onceward.worker.hop import Hop
 
-_AGAIN = Approval("anyone", allow_self=True)
+_REPEAT_RULE = Approval("anyone", allow_self=True)
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,13 @@ def gate(
     if bound.call.request and bound.call.request.answer == "approved":
         bound.tool.confirm(bound.ctx)
     faults: list[str] = []
-    rules = _rules(bound, faults) or ([_AGAIN] if repeats else [])
+    rules = _rules(bound, faults) or ([_REPEAT_RULE] if repeats else [])
     if not rules:
         return Cleared()
     preview, details = _preview(bound, rules)
     votes, why_again = _standing_votes(hop, bound, preview, details, repeats)
     approvers: list[str] = []
-    for rule, counted in zip(rules, _share_out(hop, rules, votes), strict=True):
+    for rule, counted in zip(rules, _assign_votes(hop, rules, votes), strict=True):
         if len(counted) < rule.quorum:
             if bound.call.doubts:
                 why_again = (
@@ -81,9 +81,9 @@ def preview_of(bound: Bound) -> tuple[Any, f.PreviewDetails]:
     return _preview(bound, _rules(bound, []))
 
 
-def _share_out(hop: Hop, rules: list[Approval], votes: tuple[str, ...]) -> list[list[str]]:
+def _assign_votes(hop: Hop, rules: list[Approval], votes: tuple[str, ...]) -> list[list[str]]:
     """Each vote goes to one rule, so that nobody counts twice. The smallest role chooses first."""
-    eligible = [frozenset(votes) if rule is _AGAIN else _eligible(hop, rule) for rule in rules]
+    eligible = [frozenset(votes) if rule is _REPEAT_RULE else _eligible(hop, rule) for rule in rules]
     left = sorted(votes, key=lambda vote: sum(vote in each for each in eligible))
     shares: list[list[str]] = [[] for _ in rules]
     for index in sorted(range(len(rules)), key=lambda index: len(eligible[index])):
@@ -129,13 +129,13 @@ def _standing_votes(
             return (), f"{edit.actor} edited the arguments so that they name something else."
         if fingerprint(preview) != fingerprint(asked.preview):
             return (), f"{edit.actor} edited the arguments, and nobody has approved their preview."
-    elif fingerprint(preview) != fingerprint((edit or asked).preview) or (not edit and _sum_changed(asked, details)):
+    elif fingerprint(preview) != fingerprint((edit or asked).preview) or (not edit and _amount_changed(asked, details)):
         return (), "The preview changed while the last request waited."
     why = f"{edit.actor} edited the arguments." if edit else "The policy needs more than the approvals so far."
     return (*request.votes, *request.other_votes), why
 
 
-def _sum_changed(asked: f.ApprovalRequested, now: f.PreviewDetails) -> bool:
+def _amount_changed(asked: f.ApprovalRequested, now: f.PreviewDetails) -> bool:
     shown = asked.details
     return shown.amount is not None and (shown.amount, shown.currency) != (now.amount, now.currency)
 
@@ -189,11 +189,11 @@ def _with_details(earlier: f.PreviewDetails, preview: Preview, bound: Bound) -> 
     required = (preview.required,) if isinstance(preview.required, str) else tuple(preview.required)
     if (amount := None if preview.amount is None else Decimal(str(preview.amount))) and not amount.is_finite():
         raise ValueError("its amount is not a number")
-    has_sum, tenant = earlier.amount is not None or amount is None, bound.ctx.tenant
+    has_amount, tenant = earlier.amount is not None or amount is None, bound.ctx.tenant
     problems = {field: scrub_message(text) for field, text in problems.items() if text}
     return f.PreviewDetails(
-        amount=earlier.amount if has_sum else f"{amount:f}",
-        currency=earlier.currency if has_sum else preview.currency,
+        amount=earlier.amount if has_amount else f"{amount:f}",
+        currency=earlier.currency if has_amount else preview.currency,
         document=scrub(plain(preview.document), tenant) if earlier.document is None else earlier.document,
         required=(*earlier.required, *required),
         problems=problems | earlier.problems | missing_values(bound.stored, required),
@@ -212,5 +212,5 @@ def recorded(rule: Approval) -> f.Rule:
         on_expiry=rule.on_expiry,
         escalate_to=rule.escalate_to,
         allow_steerers=rule.allow_steerers,
-        anyone=rule is _AGAIN,
+        anyone=rule is _REPEAT_RULE,
     )

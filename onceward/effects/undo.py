@@ -21,8 +21,8 @@ from onceward.state.run import Call
 from onceward.worker.hop import Hop
 from onceward.worker.runtime import Runtime
 
-_LONGEST_LOOK = 3600
-_SHORTEST_LOOK = 0.2
+_LONGEST_POLL = 3600
+_SHORTEST_POLL = 0.2
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def wait_to_settle(hop: Hop, call: Call, claim: claims.Claim, reason: str) -> li
     if sender.status == "running" or sender.reasons == ("timer",):
         until = hop.now + min(max(hop.now - claim.at, 1), 60)
         return [f.CallHeld(call=call.number, hold="backoff", reason=reason, until=until)]
-    return [f.CallHeld(call=call.number, hold="blocked", reason=reason, until=hop.now + _LONGEST_LOOK)]
+    return [f.CallHeld(call=call.number, hold="blocked", reason=reason, until=hop.now + _LONGEST_POLL)]
 
 
 def _wait_for_descendants(hop: Hop, request: Call) -> f.CallHeld | None:
@@ -121,7 +121,7 @@ def _wait_for_descendants(hop: Hop, request: Call) -> f.CallHeld | None:
         if not (left := queries.unfinished(connection, hop.row)):
             return None
     # A child signals its end. A run further down does not, and is polled with back-off.
-    pause = min(max((hop.now - max(each.updated_at for each in left)) / 2, _SHORTEST_LOOK), _LONGEST_LOOK)
+    pause = min(max((hop.now - max(each.updated_at for each in left)) / 2, _SHORTEST_POLL), _LONGEST_POLL)
     hold: f.Hold = "backoff" if any(each.status == "running" or each.unread for each in left) else "child"
     reason = f"The undo begins once {left[0].id} has ended."
     return f.CallHeld(

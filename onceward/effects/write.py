@@ -155,7 +155,7 @@ def record_intent(hop: Hop, bound: Bound, intent: f.IntentRecorded, attempt: str
             return _assume_sent(hop, bound, intent, pause)
     except claims.Taken:
         return []
-    hop.adopt(run)
+    hop.continue_from(run)
     return None
 
 
@@ -189,7 +189,7 @@ def _assume_sent(hop: Hop, bound: Bound, intent: f.IntentRecorded, restore: paus
         if not hop.may_act(run):
             return []
         _append_intent(run, intent.model_copy(update=forgotten))
-    hop.adopt(run)
+    hop.continue_from(run)
     return [f.AttemptLost(call=call.number, error=_FORGOTTEN, quiet_at=restore.at, crashed=True)]
 
 

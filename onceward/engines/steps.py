@@ -124,7 +124,7 @@ class Steps:
         """The step after a wait on Inngest. It reads the inbox, and takes any hops that need no step of their own."""
         run, read = self._ledger.commit(step.segment.run, lambda run: (run, self._read_inbox(run, step)))
         read = self._finish(run, read)
-        if read["next"] == "go" and _joins(run.decision, self._burst_of(step) > 0):
+        if read["next"] == "go" and _shares_a_step(run.decision, self._burst_of(step) > 0):
             return _joined(read, self._burst(step, read["label"]))
         return read
 
@@ -196,7 +196,7 @@ class Steps:
                 return True
             has_written = has_written or is_write(done)
             may_follow = not has_written or isinstance(following, RunReads)
-            return _joins(following, may_follow and time.monotonic() < ends)
+            return _shares_a_step(following, may_follow and time.monotonic() < ends)
 
         following = run_blocking(self.hops(step, label, goes_on))
         if self._runtime.credentials:
@@ -373,7 +373,7 @@ _FAILURES = {
 }
 
 
-def _joins(work: Decision, in_burst: bool) -> bool:
+def _shares_a_step(work: Decision, in_burst: bool) -> bool:
     """Whether it is done in a step of Inngest's that is named after something else.
 
     A workflow's own code is quick and does nothing outside, so it is never worth a step. A write always is.

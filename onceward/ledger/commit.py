@@ -157,7 +157,7 @@ class RunTransaction:
         self.row.due_at = (self.now + backed_off(self._timeouts.patience, self.row.offers)) // tick * tick
 
     def enqueue(self, kind: str, notice: outbox.Notice) -> None:
-        item = outbox.add(self.connection, self.row, kind, notice, self.now, self._timeouts.grace)
+        item = outbox.add(self.connection, self.row.tenant, self.row.id, kind, notice, self.now, self._timeouts.grace)
         if notice.not_before <= self.now:
             self.outbox_items.append(item)
 

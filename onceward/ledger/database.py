@@ -35,7 +35,7 @@ from onceward.ledger.sqlite import begin, open_sqlite
 T = TypeVar("T")
 
 _migrating = threading.Lock()  # Alembic keeps its context in module globals.
-_ANYONE = nullcontext()
+_NO_LOCK = nullcontext()
 _in_a_step: ContextVar[bool] = ContextVar("in_a_step", default=False)
 
 
@@ -121,7 +121,7 @@ class Database:
             if not self.sqlite:
                 with closing(engine.raw_connection()) as pooled:
                     return statements(DriverConnection(pooled, engine.dialect))
-            with self._steps if _in_a_step.get() else _ANYONE, self._writer:
+            with self._steps if _in_a_step.get() else _NO_LOCK, self._writer:
                 connection = self._writers_connection(engine)
                 driver: Any = connection.connection.dbapi_connection
                 with driver:
@@ -179,7 +179,7 @@ class Database:
                 yield connection
             return
         with (
-            self._steps if _in_a_step.get() else _ANYONE,
+            self._steps if _in_a_step.get() else _NO_LOCK,
             self._writer,
             self._writers_connection(engine).begin() as begun,
         ):

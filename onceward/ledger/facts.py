@@ -21,9 +21,9 @@ from onceward.state.apply import apply
 from onceward.state.facts import KINDS, Fact
 from onceward.state.run import State
 
-_KEPT = 4096
-_LARGEST = 8 * 1024
-_DEEPEST = 64
+_CACHED_FACTS = 4096
+_LARGEST_CACHED = 8 * 1024
+_LONGEST_CACHE_WALK = 64
 
 _INLINE_BYTES = 64 * 1024
 _PAGE = 200
@@ -78,12 +78,12 @@ class FactCache:
     def add(self, stored: StoredFact, previous: bytes) -> None:
         with self._lock:
             self._by_hash[stored.hash] = stored, previous
-            if len(self._by_hash) > _KEPT:
+            if len(self._by_hash) > _CACHED_FACTS:
                 self._by_hash.popitem(last=False)
 
     def find(self, run: RunRow, first: int, last: int | None) -> list[StoredFact] | None:
         """The facts from `first` to `last`, or None unless all of them are cached."""
-        if run.seq - first > _DEEPEST:
+        if run.seq - first > _LONGEST_CACHE_WALK:
             return None
         found, head = [], run.head
         for seq in range(run.seq, first - 1, -1):
@@ -125,7 +125,7 @@ class Journal:
             }
             previous = run.head
             row["hash"] = run.head = link(previous, row, body)
-            if len(body) <= _LARGEST:
+            if len(body) <= _LARGEST_CACHED:
                 self.cache.add(StoredFact(run.seq, hop, round(now, 3), fact, run.head), previous)
             rows.append(row)
         return rows

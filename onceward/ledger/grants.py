@@ -127,7 +127,7 @@ class LockedGrant:
         waiters, fact = schema.grant_waiters, Reconnected(connector=self.row.connector, actor=actor)
         taken = delete(waiters).where(_is(waiters, self.row.slot)).returning(waiters.c.run_id)
         return [
-            outbox.add_for(self.connection, self.row.tenant, run, outbox.SIGNAL, outbox.signal(run, fact), self.now, 0)
+            outbox.add(self.connection, self.row.tenant, run, outbox.SIGNAL, outbox.signal(run, fact), self.now, 0)
             for run in sorted(self.connection.scalars(taken))
         ]
 
@@ -188,7 +188,7 @@ class Grants:
                     grant.row.keep_alive_at = grant.now + again_after
                     queue = f"grant_{fingerprint(*seen.slot)}"
                     notice = outbox.Notice({"slot": list(seen.slot), "version": seen.version})
-                    outbox.add_for(grant.connection, seen.tenant, queue, KEEP_ALIVE, notice, grant.now, 0)
+                    outbox.add(grant.connection, seen.tenant, queue, KEEP_ALIVE, notice, grant.now, 0)
 
 
 def _is(table: Table, slot: Slot) -> Any:
@@ -211,9 +211,8 @@ def save_oauth_state(database: Database, state: str, tenant: str, actor: str, co
 
 
 def connector_of_oauth_state(database: Database, state: str, tenant: str, actor: str) -> str | None:
-    own = (_oauth_states.digest == fingerprint(state), _oauth_states.tenant == tenant, _oauth_states.actor == actor)
     with database.read() as connection:
-        name: str | None = connection.scalar(select(_oauth_states.connector).where(*own))
+        name: str | None = connection.scalar(select(_oauth_states.connector).where(_begun_by(state, tenant, actor)))
     return name
 
 
@@ -221,10 +220,12 @@ def take_oauth_state(database: Database, state: str, tenant: str, actor: str) ->
     """Use up a state, and return its connector and sealed data. Only the person who began it can."""
     with database.write() as connection:
         taken = delete(schema.handshakes).where(
-            _oauth_states.digest == fingerprint(state),
-            _oauth_states.tenant == tenant,
-            _oauth_states.actor == actor,
-            _oauth_states.expires_at > database.now(connection),
+            _begun_by(state, tenant, actor), _oauth_states.expires_at > database.now(connection)
         )
         row = connection.execute(taken.returning(_oauth_states.connector, _oauth_states.sealed)).first()
     return (row.connector, row.sealed) if row else None
+
+
+def _begun_by(state: str, tenant: str, actor: str) -> Any:
+    c = _oauth_states
+    return (c.digest == fingerprint(state)) & (c.tenant == tenant) & (c.actor == actor)

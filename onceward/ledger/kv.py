@@ -3,7 +3,6 @@
 from typing import Any
 
 from sqlalchemy import Connection, delete, select, update
-from sqlalchemy.exc import IntegrityError
 
 from onceward.base.serialization import decode, encode, fingerprint
 from onceward.ledger import schema
@@ -11,9 +10,7 @@ from onceward.ledger.database import Database, insert_new
 
 _DELIVERY = "delivery"
 
-_memos = schema.memos.c
-
-_ticks = schema.ticks.c
+_memos, _ticks = schema.memos.c, schema.ticks.c
 
 
 def recall(connection: Connection, tenant: str, topic: str, key: Any, *, lock: bool = False) -> Any:
@@ -61,10 +58,9 @@ def last_tick(database: Database, tenant: str, names: list[str], now: float) -> 
         found: dict[str, float] = {row.schedule: row.at for row in connection.execute(query)}
     at = max(found.values(), default=now)
     if names[0] not in found:
-        try:
-            with database.write() as connection:
-                connection.execute(schema.ticks.insert(), {"tenant": tenant, "schedule": names[0], "at": at})
-        except IntegrityError:
+        with database.write() as connection:
+            is_new = insert_new(connection, schema.ticks, {"tenant": tenant, "schedule": names[0], "at": at})
+        if not is_new:
             return last_tick(database, tenant, names, now)
     return at
 

@@ -59,13 +59,7 @@ class OutboxHandler(Protocol):
         """Any exception has the item tried again, with back-off. `TryLater` says when."""
 
 
-def add(connection: Connection, run: RunRow, kind: str, notice: Notice, now: float, grace: float) -> Item:
-    return add_for(connection, run.tenant, run.id, kind, notice, now, grace)
-
-
-def add_for(
-    connection: Connection, tenant: str, queue: str, kind: str, notice: Notice, now: float, grace: float
-) -> Item:
+def add(connection: Connection, tenant: str, queue: str, kind: str, notice: Notice, now: float, grace: float) -> Item:
     """Add an item to a queue, which is a run's id or another name under which items keep their order."""
     row: dict[str, Any] = {"tenant": tenant, "run_id": queue, "kind": kind, "body": encode(notice.body)}
     row |= {"created_at": now, "not_before": notice.not_before, "held_until": 0, "attempts": 0}

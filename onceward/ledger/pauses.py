@@ -11,6 +11,7 @@ from onceward.base.serialization import decode, encode, fingerprint
 from onceward.ledger import outbox, schema
 from onceward.ledger.database import Prepared, insert_new
 from onceward.ledger.rows import RunRow
+from onceward.state.decide import UNFINISHED
 from onceward.state.facts import PauseLifted
 
 ANY = "*"
@@ -97,7 +98,7 @@ def lift(connection: Connection, scope: Scope, actor: str | None, now: float, gr
     ).all()
     signal = PauseLifted(actor=actor)
     return [
-        outbox.add_for(connection, tenant, run_id, outbox.SIGNAL, outbox.signal(run_id, signal), now, grace)
+        outbox.add(connection, tenant, run_id, outbox.SIGNAL, outbox.signal(run_id, signal), now, grace)
         for tenant, run_id in waiters
     ]
 
@@ -106,7 +107,7 @@ def narrow_to_open_runs(connection: Connection, pause: PauseRow) -> None:
     """Copy a restore's pause for each unfinished family, which may yet come to a write from before the restore."""
     # A scope has no end, so its calls count one by one.
     whole = case((_runs.family.startswith("run_", autoescape=True), _runs.family), else_=_runs.root_id)
-    families = select(_runs.tenant, whole).where(_runs.status.in_(("running", "waiting", "stuck"))).distinct()
+    families = select(_runs.tenant, whole).where(_runs.status.in_(UNFINISHED)).distinct()
     for tenant, family in connection.execute(families).all():
         put(connection, replace(pause, scope=replace(pause.scope, tenant=tenant, run=family)))
 

@@ -70,7 +70,7 @@ def open_postgres(url: URL) -> Engine:
         """Ping, unless it was used a moment ago and nothing has arrived since. That spares each hop a round trip."""
         now = time.time()
         try:
-            if now - record.info.get("used_at", now) > _JUST_USED or _has_spoken(connection.fileno()):
+            if now - record.info.get("used_at", now) > _JUST_USED or _is_readable(connection.fileno()):
                 engine.dialect.do_ping(connection)
         except engine.dialect.loaded_dbapi.Error as error:
             if "used_at" not in record.info:
@@ -89,7 +89,7 @@ def transaction(engine: Engine, synced: bool) -> Iterator[Connection]:
         yield connection
 
 
-def _has_spoken(socket: int) -> bool:
+def _is_readable(socket: int) -> bool:
     """Whether the socket is readable, as it is once the server has closed an idle connection."""
     with _Selector() as selector:
         selector.register(socket, selectors.EVENT_READ)

@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement, Connection, case, exists, func, or_, selec
 from onceward.definitions.messages import Usage
 from onceward.ledger import outbox, schema
 from onceward.ledger.rows import RunRow, read_row
+from onceward.state.decide import UNFINISHED
 from onceward.state.facts import Limits
 
 _runs = schema.runs.c
@@ -91,7 +92,7 @@ def changed_since(connection: Connection, run: RunRow, since: float) -> list[Run
 
 
 def unfinished(connection: Connection, run: RunRow) -> list[RunRow]:
-    return descendants(connection, run, _runs.status.in_(("running", "waiting", "stuck")) | (_runs.unread > 0))
+    return descendants(connection, run, _runs.status.in_(UNFINISHED) | (_runs.unread > 0))
 
 
 def with_doubts(connection: Connection, run: RunRow) -> list[RunRow]:

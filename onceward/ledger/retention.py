@@ -130,7 +130,7 @@ def register_ledger(ledger: Ledger) -> None:
     A large one only says so, and its next `collect` marks them.
     """
     try:
-        facts = _join(ledger)
+        facts = _register_with_store(ledger)
         for tenant in facts if sum(facts.values()) <= _FACTS_READ_AT_START else ():
             stored = {blob.digest for blob in ledger.blobs.list(tenant)}
             ledger.holdings.count(tenant, stored, set(_named(ledger, tenant)) if stored else ())
@@ -145,7 +145,7 @@ def collect(ledger: Ledger, tenant: str, freed: Collection[str], *, orphans: boo
     """
     if not freed and not orphans:
         return 0, 0
-    _join(ledger)
+    _register_with_store(ledger)
     holdings, horizon, long_ago = ledger.holdings, _horizon(ledger, tenant), time.time() - ORPHAN_AGE
     written = {blob.digest: blob.written_at for blob in ledger.blobs.list(tenant)}
     if sole:
@@ -166,7 +166,7 @@ def collect(ledger: Ledger, tenant: str, freed: Collection[str], *, orphans: boo
     return done["deleted"], done["in use"]
 
 
-def _join(ledger: Ledger) -> dict[str, int]:
+def _register_with_store(ledger: Ledger) -> dict[str, int]:
     """Register with the store, once. Returns each tenant's number of facts whose blobs are yet to be marked."""
     holdings = ledger.holdings
     key = [holdings.name, None if holdings.at_home else ledger.blobs.place]

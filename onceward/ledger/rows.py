@@ -129,7 +129,7 @@ class RunRow:
         """The row of a run that is the first of its family."""
         return cls(id=run_id, tenant=tenant, agent=agent, family=run_id, root_id=run_id, path=run_id, **columns)
 
-    def adopt(self, parent: "RunRow") -> None:
+    def set_parent(self, parent: "RunRow") -> None:
         self.family, self.parent_id, self.root_id = parent.family, parent.id, parent.root_id
         self.path = f"{parent.path}/{self.id}"
 

@@ -11,6 +11,7 @@ Reason = Literal[
     "approval", "unknown_outcome", "input", "reconnect", "children", "budget", "timer", "callback", "resume", "signal"
 ]
 
+UNFINISHED: tuple[Status, ...] = ("running", "waiting", "stuck")
 ENDED: frozenset[Status] = frozenset({"completed", "failed", "cancelled", "timed_out"})
 NEEDS_A_PERSON: frozenset[Reason] = frozenset({"approval", "unknown_outcome", "input", "reconnect", "budget", "resume"})
 CALLS_PER_HOP = 16

@@ -12,7 +12,7 @@ from onceward.state.run import Call, State
 
 MAX_REPEATED_FAILURES = 5
 
-_GOING_IN_CIRCLES = (
+_REPEATED_FAILURE = (
     f"The model made the same failing call {MAX_REPEATED_FAILURES} times. "
     "Steer it, or mend the cause and retry the run."
 )
@@ -79,7 +79,7 @@ def advance(state: State, own: Iterable[f.Fact], inbox: Iterable[f.Fact], now: f
     if transition.state.answered and not is_over:
         transition.record([f.RunEnded(status="completed")])
     elif max(transition.state.failing.values(), default=0) >= MAX_REPEATED_FAILURES and not is_over:
-        transition.record([f.RunStuck(reason=_GOING_IN_CIRCLES)])
+        transition.record([f.RunStuck(reason=_REPEATED_FAILURE)])
     return transition
 
 

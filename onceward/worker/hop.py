@@ -22,7 +22,7 @@ from onceward.worker.runtime import Runtime, ToolResolver, caller_of
 from onceward.worker.task import Task
 
 _LONGEST_BACK_OFF = 300
-_LONGEST_EXTRA = 60
+_BEST_EFFORT_SECONDS = 60
 
 logger = logging.getLogger("onceward")
 
@@ -118,7 +118,7 @@ class Hop:
         """Nothing irreversible begins unless this worker still has the run, and no signal or timer is unread."""
         return self.holds(run) and not run.has_pending_signals
 
-    def adopt(self, run: RunTransaction) -> None:
+    def continue_from(self, run: RunTransaction) -> None:
         """Go on from a commit that this hop has made on its way."""
         self.last, self.row, self.state = run, run.row, run.state
         self._renewed_at = run.now
@@ -148,7 +148,7 @@ class Hop:
 
     async def best_effort(self, function: Callable[[], Any]) -> Any:
         """Run an optional function. None if it fails or is slow."""
-        task = Task.of(function, _LONGEST_EXTRA, threading.Event())
+        task = Task.of(function, _BEST_EFFORT_SECONDS, threading.Event())
         if (await self.wait_for(task) or not task.abandon()) and task.error:
             logger.warning("%s goes on without its catalog's help: %s", self.row.id, headline(task.error))
         return task.value

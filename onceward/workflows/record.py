@@ -65,9 +65,11 @@ class Record:
             case f.ModelReplied():  # The run began when a plan or a model drove this agent.
                 self.reopenings += self._is_answered and bool(fact.calls)
                 self._is_answered, self._not_acted_on = not fact.calls, []
-                self._unmatch(self.enter(x.model_copy(update={"after": self._last_write_or_wait})) for x in fact.calls)
+                self._add_unmatched(
+                    self.enter(x.model_copy(update={"after": self._last_write_or_wait})) for x in fact.calls
+                )
             case f.WorkflowAdvanced():
-                self._unmatch(map(self.enter, fact.calls))
+                self._add_unmatched(map(self.enter, fact.calls))
                 self.end_step(fact.withdrawn)
                 for each in fact.sampled:
                     self._sampled[each.kind, each.after].append(each.value)
@@ -154,7 +156,7 @@ class Record:
             del self._unmatched[call.key]
         self.unmatched_writes.pop(call.asked.call, None)
 
-    def _unmatch(self, calls: Iterable[Recorded]) -> None:
+    def _add_unmatched(self, calls: Iterable[Recorded]) -> None:
         for call in calls:
             self._unmatched[call.key][call.asked.call] = call
             if call.sort == "write":

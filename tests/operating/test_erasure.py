@@ -60,7 +60,7 @@ def test_nothing_of_an_erased_run_is_left_in_any_table_file_or_blob(either, bank
     store.record_use(ledger.database, "default", run.id, PLANTED, "pay", None)
     with ledger.database.write() as connection:
         for line in (run.id, "slack_U1"):
-            outbox.add_for(connection, "default", line, "slack", outbox.Notice(f"{run.id} {PLANTED}", 9e9), 0, 0)
+            outbox.add(connection, "default", line, "slack", outbox.Notice(f"{run.id} {PLANTED}", 9e9), 0, 0)
         kv.remember(connection, "default", "slack.message", "card", PLANTED, run_id=run.id)
         grants.add_event(connection, ("default", "erp", ""), 0, "used", f"call_{run.id[4:]}_2", PLANTED)
     assert places(either) >= {"runs", "approvals", "drafts", "outbox", "memos", "tool_uses", "grant_events", "blobs"}

@@ -12,7 +12,7 @@ def store(office, run_id, items, records=()):
         for topic, key, value in records:
             kv.remember(connection, "default", topic, key, value, run_id=run_id)
         now = database.now(connection)
-        added = [outbox.add_for(connection, "default", run_id, "slack", outbox.Notice(x), now, 0) for x in items]
+        added = [outbox.add(connection, "default", run_id, "slack", outbox.Notice(x), now, 0) for x in items]
     office.app._services.dispatcher.deliver(added)
     office.settle()
 
