@@ -26,6 +26,7 @@ from sqlalchemy import (
     exc,
     func,
     inspect,
+    literal_column,
     select,
 )
 
@@ -90,10 +91,15 @@ moved_files = Table("erp_moved_files", metadata, Column("digest", String, primar
 
 # Built once, since building a query costs more than running it.
 _ALL = select(bills.c.record).where(bills.c.tenant == bindparam("tenant")).order_by(bills.c.serial)
+# Sorted by the bare column, SQLite would scan all of a tenant's bills through the primary key to save the sort.
+_FEW = _ALL.order_by(None).order_by(bills.c.serial + literal_column("0"))
 _BY_DOCUMENT, _BY_KEY, _BY_NUMBER, _BY_ORDER = (
-    _ALL.where(bills.c[name] == bindparam("value"), *([] if name == "key" else [bills.c.document.is_not(None)]))
+    _FEW.where(bills.c[name] == bindparam("value"), *([] if name == "key" else [bills.c.document.is_not(None)]))
     for name in ("document", "key", "number", "order_number")
 )
+_DRAFT = [drafts.c[name] == bindparam(name) for name in ("tenant", "key", "bill_digest")]
+_FIND_DRAFT, _DELETE_DRAFT = select(drafts.c.record).where(*_DRAFT), drafts.delete().where(*_DRAFT)
+_DELETE_DRAFTS = drafts.delete().where(*_DRAFT[:2])
 _MOST_DATED = 20
 
 
@@ -190,8 +196,8 @@ class Erp:
             return earlier
         serial = self._next_serial(bills)
         posted = PostedBill(id=bill_id(serial), key=key, bill=bill, booking=booking)
-        self._connection.execute(bills.insert().values(bill_row(self._tenant, serial, posted)))
-        self._connection.execute(drafts.delete().filter_by(tenant=self._tenant, key=key))
+        self._connection.execute(bills.insert(), bill_row(self._tenant, serial, posted))
+        self._connection.execute(_DELETE_DRAFTS, {"tenant": self._tenant, "key": key})
         self._connection.commit()
         return posted
 
@@ -217,12 +223,12 @@ class Erp:
     def save_draft(self, key: str, draft: Draft) -> None:
         """A key has one draft for each wording of its bill, since an approver's edit is drafted beside the original."""
         place = self._place_of_draft(key, draft.bill)
-        self._connection.execute(drafts.delete().filter_by(**place))
-        self._connection.execute(drafts.insert().values(**place, record=draft.model_dump_json()))
+        self._connection.execute(_DELETE_DRAFT, place)
+        self._connection.execute(drafts.insert(), place | {"record": draft.model_dump_json()})
         self._connection.commit()
 
     def find_draft(self, key: str, bill: Bill) -> Draft | None:
-        record = self._connection.scalar(select(drafts.c.record).filter_by(**self._place_of_draft(key, bill)))
+        record = self._connection.scalar(_FIND_DRAFT, self._place_of_draft(key, bill))
         return Draft.model_validate_json(record) if record else None
 
     def _place_of_draft(self, key: str, bill: Bill) -> dict[str, str]:

@@ -94,11 +94,11 @@ def clip(text: str, limit: int) -> str:
 
 
 def _plain(value: object, path: tuple[object, ...], form: _Form) -> Any:
-    if type(value) is str:  # Most values are, and each check below costs more than this one.
+    if type(value) is str or value is None:  # Most values are, and each check below costs more than this one.
         return value
     if type(value) is int and value.bit_length() <= _MAX_INTEGER_BITS and len(path) <= MAX_DEPTH:
         return value
-    if isinstance(value, Enum):
+    if type(value) not in _BUILT_IN and isinstance(value, Enum):
         value = value.value
     if value is None or isinstance(value, (str, bool)):
         return value
@@ -113,7 +113,10 @@ def _plain(value: object, path: tuple[object, ...], form: _Form) -> Any:
         case float() if math.isfinite(value):
             return int(value) if canonical and value.is_integer() else value
         case dict() | Mapping():
-            return {_key(key, path, form): _plain(item, (*path, key), form) for key, item in value.items()}
+            return {
+                _key(key, path, form): item if type(item) is str else _plain(item, (*path, key), form)
+                for key, item in value.items()
+            }
         case list() | tuple():
             return [_plain(item, (*path, index), form) for index, item in enumerate(value)]
         case set() | frozenset():

@@ -75,7 +75,7 @@ class InventoryCache:
     def load(self, tenant: str) -> tuple[Inventory, dict[MCPServer, ListingStatus]]:
         servers = self.servers(tenant)
         keys = [*servers, *(map(annotations_key, (None, *servers.values())) if self.annotator else ())]
-        statuses = store.statuses(self.database, keys, tenant) if keys else []
+        statuses = store.statuses(self.database, keys, tenant)
         versions = tuple(sorted((each.source, each.tenant, each.version) for each in statuses if each.version))
         inventory = self._inventory(versions, tuple(servers.values()))
         return inventory, {servers[x.source]: x for x in statuses if x.source in servers}

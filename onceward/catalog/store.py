@@ -4,11 +4,11 @@ from collections.abc import Collection
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Executable, delete, func, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, select, update
 
 from onceward.base.serialization import decode, encode, fingerprint
 from onceward.ledger import schema
-from onceward.ledger.database import Database, insert_new
+from onceward.ledger.database import Database, Prepared, insert_new
 
 EVERY_TENANT = "*"
 
@@ -30,16 +30,22 @@ class ListingStatus(NamedTuple):
 
 def statuses(database: Database, sources: Collection[str], tenant: str) -> list[ListingStatus]:
     """Those that `tenant` sees."""
-    query = _statuses_query(database.clock, database.skew, tuple(sources), tenant)
+    if not sources:
+        return []
+    values = {f"source_{index}": each for index, each in enumerate(sources)} | {"own": tenant, "every": EVERY_TENANT}
     with database.read() as connection:
-        return [ListingStatus._make((*row[:-1], row.error and decode(row.error))) for row in connection.execute(query)]
+        rows = _statuses(database.clock, len(sources)).run(connection, values)
+        return [
+            ListingStatus(owner, source, version, due_at <= now + database.skew, error and decode(error))
+            for owner, source, version, due_at, now, error in rows.fetchall()
+        ]
 
 
-@lru_cache(256)  # It is asked several times for each call, and building it costs more than running it.
-def _statuses_query(clock: ColumnElement[float], skew: float, sources: tuple[str, ...], tenant: str) -> Executable:
-    due = _listings.due_at <= clock + skew
-    query = select(_listings.tenant, _listings.source, _listings.version, due, _listings.error)
-    return query.where(_listings.source.in_(sources), _listings.tenant.in_((tenant, EVERY_TENANT)))
+@lru_cache(256)  # It runs several times for each call.
+def _statuses(clock: ColumnElement[float], sources: int) -> Prepared:
+    query = select(_listings.tenant, _listings.source, _listings.version, _listings.due_at, clock, _listings.error)
+    named = _listings.source.in_([bindparam(f"source_{index}") for index in range(sources)])
+    return Prepared(query.where(named, _listings.tenant.in_([bindparam("own"), bindparam("every")])))
 
 
 def load_listing(database: Database, tenant: str, source: str) -> Any:

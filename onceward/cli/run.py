@@ -153,14 +153,15 @@ class Follower:
             self._await_change(snapshot)
 
     def _await_change(self, last: RunSnapshot) -> None:
+        if last.has_children:  # They move without it, so there is no change of its own to wait for.
+            time.sleep(0.2)
+            return
         timer = self._next_timer(last) if last.parked else None
         explain_at: float | None = max(timer or 0, self._app._now()) + LONG_SILENCE
         pause = 0.005
         while True:
             time.sleep(pause)
             pause = min(pause * 1.3, 0.1)
-            if last.has_children and pause == 0.1:
-                return  # Its descendants move without it.
             if last.is_outdated():
                 return
             if explain_at is not None and self._app._now() >= explain_at:

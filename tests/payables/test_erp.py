@@ -3,6 +3,7 @@
 from decimal import Decimal
 
 import pytest
+from sqlalchemy import event
 
 from connectors.erp import Booking, ErpError, Order, Supplier, open_erp
 from connectors.erp.master_data import MasterData
@@ -183,3 +184,14 @@ def test_a_damaged_database_is_named(load, tmp_path):
 
     with pytest.raises(ErpError, match="db cannot be used"), open_erp(sqlite(tmp_path / ".db"), tmp_path):
         pass
+
+
+def test_finding_a_bill_does_not_scan_the_tenants_others(load, tmp_path):
+    load()
+    with open_erp(sqlite(tmp_path / "_ledger.db"), tmp_path) as erp:
+        queries, connection = [], erp._connection
+        event.listen(connection, "before_cursor_execute", lambda *given: queries.append(given[2:4]))
+        erp.bills_numbered("A-1"), erp.bills_on("PO-1"), erp.find_bill("digest"), erp.find_keyed("key")
+        plans = [connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {sql}", values).first() for sql, values in queries[:4]]
+
+    assert [plan.detail.count("=?") for plan in plans] == [2] * 4

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import io
+import json
 import mimetypes
 import re
 from collections.abc import Iterator, Mapping
@@ -172,6 +173,9 @@ def _not_repeating(structured: Any, blocks: list[dict[str, Any]]) -> list[dict[s
             return fingerprint(text or _binary(block) or block) in known or fingerprint(parse(text or "")) in known
         return False
 
+    with suppress(ValueError, RecursionError):  # The usual case, which needs no fingerprints.
+        if len(blocks) == 1 and json.loads(blocks[0].get("text", "")) == structured:
+            return []
     known: set[str] = set()
     for part in parts(structured, fields=True):
         with suppress(InvalidInputError):
