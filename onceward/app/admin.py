@@ -90,7 +90,7 @@ def _check_names(services: Services, scope: Scope) -> None:
         try:
             found = runtime.find_tool(agent.name, scope.tool, DEFAULT_TENANT if scope.tenant == ANY else scope.tenant)
         except ToolError:
-            return  # The catalog cannot tell, and a pause does not wait for it.
+            return  # The catalog is unavailable, and a pause must not wait for it.
         if "*" in scope.tool or (found and found.writes):
             return
     raise NotFoundError(f"There is no tool {scope.tool!r:.80} that writes. {choices(scope.tool, writes)}")
@@ -135,7 +135,7 @@ def prune(runtime: Runtime, age: float, tenant: str | None, *, dry_run: bool, ac
         freed: set[str] = set()
         seen: set[str] = set()
         for group in _old_groups(ledger, each, now - age, counts):
-            with suppress(ConflictError):  # Somebody has just written to it, so it is old no longer.
+            with suppress(ConflictError):  # Somebody has just written to it, so it is no longer old.
                 if not dry_run:
                     freed |= _erase_group(runtime, group, actor, "Past retention.")
                 seen.update(row.id for row in group)
@@ -211,7 +211,7 @@ class AdminApplication(Application):
     def migrate(self) -> Migration:
         """Bring the schema up to this version's, and index old runs. Safe to repeat, and while older code runs."""
         database = self._ledger.database
-        with database.read() as connection:  # The first use does the work.
+        with database.read() as connection:  # The first connection runs the migrations.
             version = migrations.version(connection)
         self._services.indexer.reconcile()
         self._services.indexer.catch_up()

@@ -16,8 +16,8 @@ from onceward.app.approvals import ApprovalRequest, find_request
 from onceward.app.authorization import authorize
 from onceward.app.calls import CallResult, Calls
 from onceward.app.files import BlobFiles
-from onceward.app.listings import REQUEST_PATIENCE, Listings, Slice
-from onceward.app.run import Run
+from onceward.app.listings import HTTP_INDEX_TIMEOUT, Listings, Slice
+from onceward.app.run import Run, optional_actor
 from onceward.app.runtime import Services, find_tool
 from onceward.app.schedules import ScheduleRunner
 from onceward.app.settings import Settings
@@ -336,7 +336,7 @@ class Application:
             run_id="",
             agent="",
             tenant=check_tenant(tenant),
-            actor=None if actor is None else check_actor(actor),
+            actor=optional_actor(actor),
             call_id="",
             idempotency_key=str(uuid.uuid4()),
             deps=self._services.runtime.deps,
@@ -344,7 +344,7 @@ class Application:
         )
 
     def _listings(self, tenant: str, viewer: str | None, *, over_http: bool = False) -> Listings:
-        return Listings(self._services, check_tenant(tenant), viewer, REQUEST_PATIENCE if over_http else math.inf)
+        return Listings(self._services, check_tenant(tenant), viewer, HTTP_INDEX_TIMEOUT if over_http else math.inf)
 
     def _find(self, agent: Agent, key: str, tenant: str) -> RunRow | None:
         return self._ledger.find_by_key(tenant, agent.names, fingerprint(check_key(key)))

@@ -56,7 +56,7 @@ class CallbackOutboxHandler:
         message_id, stamp = f"msg_{item.run_id[4:]}_{item.body['data']['seq']}", str(int(time.time()))
         headers = {"content-type": "application/json", "webhook-id": message_id, "webhook-timestamp": stamp}
         headers["webhook-signature"] = sign(self._callback.secrets, message_id, stamp, body)
-        # Streamed and left unread: only the status matters, however much the receiver has to say.
+        # Streamed and left unread: only the status matters, and the body may be of any size.
         with self._client.stream("POST", self._callback.url, content=body, headers=headers) as response:
             if not response.is_success:
                 after = response.headers.get("retry-after", "")

@@ -12,6 +12,7 @@ from onceward.agents.children import new_run
 from onceward.app.authorization import authorize
 from onceward.app.run import Run
 from onceward.app.runtime import Services
+from onceward.app.snapshot import outcome_is_unknown
 from onceward.app.views import CallOutcome, CallStatus
 from onceward.base.errors import ConflictError, InvalidInputError, NotFoundError
 from onceward.base.names import check_actor, check_key, check_tenant
@@ -130,7 +131,7 @@ class Calls:
             raise ConflictError(f"{result.id} ended as {snapshot.status}, and its result has been erased.")
         if (call := snapshot.state.calls.get(1)) is not None:
             view = snapshot.open_call(result.id)
-            unknown = call.reported or call.hold in ("unknown_outcome", "sender")
+            unknown = outcome_is_unknown(call)
             why = snapshot.state.stuck or (view.reason if view else None)
             return replace(result, status="unknown" if unknown else "waiting", error=why, waiting_for=snapshot.reasons)
         outcome = snapshot.outcome(1)

@@ -13,7 +13,7 @@ from sqlalchemy import delete, false, select, text
 
 from onceward.app import admin
 from onceward.app.application import Application
-from onceward.app.runtime import _blobs, sandboxes_of
+from onceward.app.runtime import open_blobs, sandboxes_of
 from onceward.app.settings import setting
 from onceward.base.errors import LedgerError, OncewardError
 from onceward.base.names import DEFAULT_TENANT
@@ -66,7 +66,7 @@ def database(app: Application) -> Iterator[Check]:
 
 
 def blobs(app: Application) -> Iterator[Check]:
-    store = _blobs(app._services.settings.blobs)  # Not the ledger's, which would need the database to mark a blob.
+    store = open_blobs(app._services.settings.blobs)  # Not the ledger's store, which needs the database to mark a blob.
     digest = store.put(DEFAULT_TENANT, os.urandom(32))
     try:
         store.get(DEFAULT_TENANT, digest)

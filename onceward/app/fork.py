@@ -29,7 +29,7 @@ def fork(
     ledger = services.ledger
     snapshot = RunSnapshot(ledger, run_id)
     origin = snapshot.row
-    _check_kept(origin)
+    _check_not_erased(origin)
     if hop is not None and (isinstance(hop, bool) or not isinstance(hop, int) or not 0 <= hop <= origin.hops):
         raise InvalidInputError(f"{run_id} has hops 0 to {origin.hops}, and no hop {hop!r:.40}.")
     agent = services.runtime.agents.get(origin.agent)
@@ -73,7 +73,7 @@ def fork(
     try:
         facts = [forked, *settled, *undone, *messages]
         with ledger.lock(run_id) as locked:  # So that the origin cannot be erased from under it.
-            _check_kept(locked.row)
+            _check_not_erased(locked.row)
             ledger.insert(locked.connection, NewRun(row, facts), locked.now)
             if owner := privacy.owner_of(locked.connection, origin):
                 privacy.mark_private(locked.connection, row, owner)
@@ -90,7 +90,7 @@ def fork(
     return row
 
 
-def _check_kept(origin: RunRow) -> None:
+def _check_not_erased(origin: RunRow) -> None:
     if origin.erased_at:
         raise ConflictError(f"{origin.id} has been erased, so there is no history to fork. Start a new run.")
 

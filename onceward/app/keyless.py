@@ -1,7 +1,8 @@
 """Calls from a caller that sends no key, and may be restarted at any moment: an MCP client.
 
-Its scope is its tenant and actor. For each distinct ask in a scope, a memo holds the key of the latest call, so any
-process finds that call in one read. An ask gets a new key only when that call can no longer be the one it means.
+Its scope is its tenant and actor. For each distinct request (a tool and its arguments) in a scope, a memo holds the
+idempotency key of the latest call, so any process finds that call in one read. A request gets a new key only when it
+can no longer mean that call.
 """
 
 import asyncio
@@ -108,7 +109,7 @@ class KeylessCaller:
             if memo is None:
                 self._swap(ask, None, _new_memo(None))
             elif (row := self._calls.find(memo["key"], self._tenant)) is None:
-                with suppress(ConflictError):  # Another process has just made the call, in other words.
+                with suppress(ConflictError):  # Another process has just made the call, with equivalent arguments.
                     return self._submit(tool, args, memo), True
             elif self._is_meant(tool, row, after):
                 return Run(self._app._services, row), False
@@ -143,7 +144,7 @@ class KeylessCaller:
             await run._wait_async(seconds)
         return await asyncio.to_thread(self._answer, run)
 
-    def hand_over(self, answer: Answer) -> bool:
+    def mark_answered(self, answer: Answer) -> bool:
         """Before a result is sent to the caller, whose same ask may then mean a new call. False if it was before."""
         if answer.is_open or (answer.tool and _is_plain_read(answer.tool)):
             return True

@@ -25,7 +25,7 @@ from onceward.ledger.index.queries import Listing, Position, Scope
 from onceward.ledger.index.rows import name_of
 from onceward.ledger.rows import RunRow, approval_id, call_id, is_run_id, split_approval_id, split_call_id
 
-REQUEST_PATIENCE = 10
+HTTP_INDEX_TIMEOUT = 10
 """How many seconds a request over HTTP may spend on indexing runs, before it is told to come again."""
 
 _CURSOR = re.compile(r"(-?)(\w{1,40})(?:~([0-9][0-9.e+-]{0,30}))?", re.ASCII)
@@ -63,19 +63,21 @@ class Slice:
 class Listings:
     """What one person, or with no `viewer` the app's own code, finds in a tenant."""
 
-    def __init__(self, services: Services, tenant: str | None, viewer: str | None, patience: float = math.inf) -> None:
+    def __init__(
+        self, services: Services, tenant: str | None, viewer: str | None, index_timeout: float = math.inf
+    ) -> None:
         """With no `tenant`, only `usage` finds anything: that of all of them."""
         self._services = services
         self._ledger = services.ledger
         self._tenant = None if tenant is None else check_tenant(tenant)
         self._viewer = viewer
-        self._patience = patience
+        self._index_timeout = index_timeout
 
     def run_rows(self, given: Mapping[str, Any], part: Slice) -> Page[RunRow]:
         filters = check_filters(RunFilter, given)
         page = self._runs(filters, part, queries.needs_index(filters))
         rows = self._ledger.rows([row.run_id for row in page.items])
-        return _holding(page, [rows[row.run_id] for row in page.items])
+        return _with_items(page, [rows[row.run_id] for row in page.items])
 
     def runs(self, given: Mapping[str, Any], part: Slice) -> Page[ListedRun]:
         page = self._runs(check_filters(RunFilter, given), part, True)
@@ -88,7 +90,7 @@ class Listings:
             )
             for row in page.items
         ]
-        return _holding(page, listed)
+        return _with_items(page, listed)
 
     def approvals(self, given: Mapping[str, Any], part: Slice) -> Page[ApprovalRequest]:
         filters = check_filters(ApprovalFilter, given)
@@ -97,14 +99,14 @@ class Listings:
         with self._scope(filters, filters.get("run_id"), indexed) as scope:
             listing = queries.open_requests(scope, filters, self._may_see)
             page = _read(listing, part, split_approval_id, lambda row: approval_id(row.run_id, row.number))
-        return _holding(page, [ApprovalRequest._read(self._services, approvals.read_request(x)) for x in page.items])
+        return _with_items(page, [ApprovalRequest._read(self._services, approvals.read_request(x)) for x in page.items])
 
     def effects(self, given: Mapping[str, Any], part: Slice) -> Page[EffectView]:
         filters = check_filters(EffectFilter, given)
         with self._scope(filters, filters.get("run_id")) as scope:
             page = _read(queries.effects(scope, filters), part, split_call_id, _effect_id)
             undos = queries.undos_of(scope, [_effect_id(row) for row in page.items])
-        return _holding(page, read_effects(self._services.runtime, page.items, undos))
+        return _with_items(page, read_effects(self._services.runtime, page.items, undos))
 
     def every_effect(self, given: Mapping[str, Any]) -> Iterator[EffectView]:
         """A filter that is wrong is refused at once, before anything is iterated."""
@@ -147,7 +149,7 @@ class Listings:
     @contextmanager
     def _scope(self, filters: Mapping[str, Any], run_id: str | None, indexed: bool = True) -> Iterator[Scope]:
         run = self._ledger.row(run_id, self._tenant) if run_id else None
-        if indexed and not self._services.indexer.catch_up(self._tenant, self._patience):
+        if indexed and not self._services.indexer.catch_up(self._tenant, self._index_timeout):
             raise StillIndexingError(
                 "Many runs are still being indexed, as after an upgrade. Try again, or run `onceward migrate`."
             )
@@ -205,5 +207,5 @@ def _effect_id(row: Row[Any]) -> str:
     return call_id(row.run_id, row.call)
 
 
-def _holding(page: Page[Any], items: list[T]) -> Page[T]:
+def _with_items(page: Page[Any], items: list[T]) -> Page[T]:
     return Page(items, page.next_cursor, page.previous_cursor, page.total, page.counts)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from onceward.app.runtime import Services
-from onceward.app.snapshot import find_needs
+from onceward.app.snapshot import find_needs, outcome_is_unknown
 from onceward.ledger import kv, outbox
 from onceward.ledger.outbox import Change, Item, Notice
 from onceward.ledger.rows import approval_id
@@ -94,7 +94,7 @@ class Notifier:
 
 
 def _notices(change: Change, *, followed: bool) -> Iterator[Notice]:
-    # What was open before a fork is its origin's.
+    # A new fork starts from an empty state here, since the requests and needs that it inherits belong to its origin.
     before = State() if any(isinstance(fact, f.RunForked) for fact in change.facts) else change.before
     touched = _open_requests(before) - _open_requests(change.after)
     touched |= {x.request for x in change.facts if isinstance(x, f.ApprovalRequested | f.ApprovalAnswered)}
@@ -130,7 +130,7 @@ def _alerts(state: State) -> list[dict[str, Any]]:
 def _approved(state: State) -> dict[int, bool]:
     """The approved requests whose calls go on, each with whether its outcome is unknown."""
     return {
-        call.request.number: call.reported or call.hold in ("unknown_outcome", "sender")
+        call.request.number: outcome_is_unknown(call)
         for call in state.calls.values()
         if call.request and call.request.answer == "approved"
     }

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 
-from onceward.app.snapshot import RunSnapshot
+from onceward.app.snapshot import RunSnapshot, outcome_is_unknown
 from onceward.app.views import ApprovalOutcome, ApprovalView, OutcomeStatus
 from onceward.ledger import claims
 from onceward.ledger.rows import approval_id, split_call_id
@@ -116,7 +116,7 @@ class _Reader:
     def _unsettled(self, call: Call) -> _Found:
         stuck = self.snapshot.state.stuck
         cause = stuck or call.held_because or call.why
-        if call.reported or call.hold in ("unknown_outcome", "sender"):
+        if outcome_is_unknown(call):
             return _Found("unknown", cause)
         if call.handed_off:
             return _Found("held", cause, "It was sent, and its result is still to come.")

@@ -16,7 +16,7 @@ MOST_PAGES = 20
 
 _SECONDS = 20
 _drawing = threading.Semaphore(2)
-"""Each page takes a process, and a browser asks for several at once."""
+"""Limits concurrent rendering: each page takes a process, and a browser asks for several at once."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What production refuses to start with: whatever would lose a run, or let a stranger drive one."""
+"""Refuses production settings that could lose a run, or let an unauthenticated caller advance one."""
 
 import os
 import re
@@ -36,9 +36,9 @@ def check_signing_keys(client: "inngest.Inngest") -> None:
     """In production or not. The SDK would check signatures against an empty key, with which anyone can sign."""
     if not client.is_production:
         return
-    if not _key_material(client.signing_key):
+    if not key_material(client.signing_key):
         raise ConfigurationError("Set INNGEST_SIGNING_KEY, or INNGEST_DEV=1 for a local Inngest dev server.")
-    if client.signing_key_fallback is not None and not _key_material(client.signing_key_fallback):
+    if client.signing_key_fallback is not None and not key_material(client.signing_key_fallback):
         raise ConfigurationError(f"{_FALLBACK} holds no key, so anyone could sign a request. Remove the variable.")
 
 
@@ -58,9 +58,7 @@ def _engine_faults(client: "inngest.Inngest | None", local: bool, dev: bool) -> 
     if not signing_key:
         yield "There is no signing key. Set INNGEST_SIGNING_KEY."
     for name, key in {"INNGEST_SIGNING_KEY": signing_key or None, _FALLBACK: fallback}.items():
-        if key is not None and not re.fullmatch(
-            f"(?:[0-9a-fA-F]{{2}}){{{_SHORTEST_SIGNING_KEY},}}", _key_material(key)
-        ):
+        if key is not None and not re.fullmatch(f"(?:[0-9a-fA-F]{{2}}){{{_SHORTEST_SIGNING_KEY},}}", key_material(key)):
             yield f"{name} is not a signing key: {2 * _SHORTEST_SIGNING_KEY} or more hex digits, after any prefix."
     if not (client.event_key if client else setting("INNGEST_EVENT_KEY")):
         yield "There is no event key. Set INNGEST_EVENT_KEY."
@@ -75,5 +73,6 @@ def _storage_faults(settings: Settings) -> Iterator[str]:
         yield "There is no vault key. Set ONCEWARD_VAULT_KEY to what `onceward vault key` prints."
 
 
-def _key_material(key: str | None) -> str:
+def key_material(key: str | None) -> str:
+    """A signing key without its `signkey-ENV-` prefix."""
     return re.sub(r"^signkey-\w+-", "", key or "") if (key or "").strip() else ""

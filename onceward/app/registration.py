@@ -1,12 +1,12 @@
 """Has a served app register its functions with Inngest, and checks that they were accepted."""
 
 import hmac
-import re
 import time
 from typing import Any
 
 import httpx
 
+from onceward.app.production import key_material
 from onceward.app.settings import setting
 from onceward.base.errors import ConfigurationError, OncewardError
 from onceward.base.redaction import explain, redact
@@ -48,7 +48,7 @@ def _signature() -> dict[str, str]:
     if (key := setting("INNGEST_SIGNING_KEY")) is None:
         return {}
     now = str(int(time.time()))
-    digest = hmac.digest(re.sub(r"^signkey-\w+-", "", key).encode(), now.encode(), "sha256").hex()
+    digest = hmac.digest(key_material(key).encode(), now.encode(), "sha256").hex()
     return {"X-Inngest-Signature": f"t={now}&s={digest}"}
 
 

@@ -148,9 +148,9 @@ class Services:
         self.skip_schedules = False
         """The process is here for one run and will soon be gone, so its engine starts nothing on a schedule."""
         self.host_is_stopping = False
-        """It waits for its requests, so streams end. Runs go on, since a request may be waiting for one."""
+        """The server is waiting for its requests, so streams end. Runs go on, since a request may wait for one."""
         self.periodic_tasks: list[Callable[[], None]] = []
-        """Done before each sweep."""
+        """Called before each sweep."""
         self.closers: list[Callable[[], None]] = []
         """Called once the engine has stopped."""
         self.subscriptions: list[Subscription] = []
@@ -160,20 +160,20 @@ class Services:
         grace = duration("ONCEWARD_GRACE", 0.5 if self.is_local else 10)
         watchdog = None if setting("ONCEWARD_WATCHDOG") == "off" else duration("ONCEWARD_WATCHDOG", 120)
         timeouts = Timeouts(duration("ONCEWARD_LEASE", 30), grace, 10 * grace, self.is_local, watchdog)
-        self.ledger = Ledger(Database(settings.database_url), _blobs(settings.blobs), timeouts)
+        self.ledger = Ledger(Database(settings.database_url), open_blobs(settings.blobs), timeouts)
         self.indexer = Indexer(self.ledger)
         by_name = {name: agent for agent in agents for name in agent.names}
         sweeps = not switch("ONCEWARD_OUTSIDE_SWEEP", False)
         self.inngest = InngestEngine(self.ledger, Events(name, frozenset(by_name)), self._send, sweeps=sweeps)
         self.local = LocalEngine(self.ledger, by_name)
-        """Never opened unless it is the engine."""
+        """The local engine, which is never opened when Inngest is the engine."""
         self.dispatcher = Dispatcher(self.ledger, self.local if self.is_local else self.inngest)
         self.ledger.outbox_handlers.append(
             EndingOutboxHandler(self.ledger.database, None if self.is_local else self.inngest)
         )
         self.runtime = AgentRuntime(self.ledger, self.dispatcher, roles, by_name, settings.model, settings.prices)
         self.catalogs = open_catalogs(agents, self.ledger.database, lambda: self.runtime.credentials)
-        """By the name, or alias, of each agent that has one."""
+        """The open catalogs, by each name and alias of their agents."""
         self.runtime.toolboxes = self.catalogs
         self.periodic_tasks += [each.refresher.tick for each in set(self.catalogs.values())]
         self.periodic_tasks.append(Sandboxes(agents, self.ledger).tick)
@@ -273,7 +273,7 @@ class Services:
     def _make_client(self) -> "inngest.Inngest":
         import inngest
 
-        # Said outright, because the SDK takes any odd value of INNGEST_DEV as leave to skip signatures.
+        # `is_production` is explicit, because the SDK skips signature checks for any unrecognized INNGEST_DEV.
         return inngest.Inngest(app_id=self.name, is_production=not _dev_server(), request_timeout=5000)
 
     def _send(self, events: Sequence[Event]) -> list[str]:
@@ -310,7 +310,7 @@ def _dev_server() -> bool:
     return value not in ("0", "false")
 
 
-def _blobs(place: str) -> Blobs:
+def open_blobs(place: str) -> Blobs:
     if place.lower().startswith("s3://"):
         return S3Blobs(place)
     if "://" in place:

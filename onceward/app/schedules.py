@@ -1,4 +1,4 @@
-"""Starts a run for each tick of each schedule. The ledger keeps the place, so neither restart nor wipe loses one."""
+"""Starts a run for each tick of each schedule. The last tick is in the ledger, so no restart or wipe loses one."""
 
 import logging
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""What a person may say to a run in a given state. Each check runs under the run's lock, with the inbox counted in."""
+"""Checks a signal against a run's state and commits it. Each check runs under the run's lock, and counts the inbox."""
 
 from dataclasses import dataclass
 

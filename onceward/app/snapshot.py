@@ -52,6 +52,11 @@ _TITLES: dict[NeedKind, str] = {
 }
 
 
+def outcome_is_unknown(call: Call) -> bool:
+    """Whether an open call is shown as unknown, rather than as waiting or under way."""
+    return call.reported or call.hold in ("unknown_outcome", "sender")
+
+
 def find_needs(state: State) -> Iterator[tuple[NeedKind, Call | None, dict[str, Any] | None]]:
     """Each need's kind, call and alert. It does no I/O, so a commit may ask. Alerts are stored: keep their form."""
     if state.stuck and status_of(state, decide(state))[0] == "stuck":
@@ -81,7 +86,7 @@ def find_needs(state: State) -> Iterator[tuple[NeedKind, Call | None, dict[str, 
 
 
 class RunSnapshot:
-    """One consistent read of a run. It counts in the signals that no worker has read yet."""
+    """One consistent read of a run. It includes the signals that no worker has read yet."""
 
     def __init__(self, ledger: Ledger, run_id: str) -> None:
         self._ledger = ledger
@@ -103,7 +108,7 @@ class RunSnapshot:
 
     @cached_property
     def usage(self) -> Usage:
-        if not self.state.children_started:
+        if not self.has_children:
             return self.state.usage
         with self._ledger.database.read() as connection:
             return queries.usage(connection, self.row)
@@ -122,7 +127,7 @@ class RunSnapshot:
     @property
     def caught_up(self) -> bool:
         """A worker has recorded all that is known."""
-        return not self._projected_state.facts
+        return not self.unread
 
     @property
     def parked(self) -> bool:
@@ -144,14 +149,14 @@ class RunSnapshot:
 
     @cached_property
     def _activity(self) -> tuple[bool, float | None]:
-        if not self.state.children_started:
+        if not self.has_children:
             return False, None
         with self._ledger.database.read() as connection:
             busy, timer = queries.activity(connection, self.row, self._ledger.database.now(connection))
         return busy or self._ledger.row(self.row.id).seq != self.row.seq, timer
 
     def descendants(self, which: Callable[[Connection, RunRow], list[RunRow]]) -> list[RunRow]:
-        if not self.state.children_started:
+        if not self.has_children:
             return []
         with self._ledger.database.read() as connection:
             return which(connection, self.row)
@@ -337,7 +342,7 @@ class RunSnapshot:
     def contradictions(self) -> list[str]:
         if not self.state.contradictions:
             return []
-        facts = (*(entry.fact for entry in self._ledger.journal.entries(self.row)), *self._projected_state.facts)
+        facts = (*(entry.fact for entry in self._ledger.journal.entries(self.row)), *self.unread)
         return [f"{call_id(self.row.id, x.call)}: {x.text}" for x in facts if isinstance(x, f.OutcomeContradicted)]
 
     def summary(self) -> RunSummary:
@@ -455,7 +460,7 @@ class RunSnapshot:
 
     def _fact(self, seq: int) -> Any:
         if seq > self.row.seq:
-            return self._projected_state.facts[seq - self.row.seq - 1]
+            return self.unread[seq - self.row.seq - 1]
         if seq not in self._facts:
             self._facts[seq] = self._ledger.journal.fact(self.row, seq)
         return self._facts[seq]

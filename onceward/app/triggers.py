@@ -44,7 +44,7 @@ MAX_ACTIONS = 1000
 _DECISION_FIELDS = ("approval", "approved", "actor", "reason", "args", "confirm")
 
 _Action = tuple[Action, str, str]
-"""With the name under which it is taken once, and its tenant."""
+"""An action, its deduplication key and its tenant."""
 
 
 class NoRunYet(ConflictError):
@@ -72,7 +72,7 @@ def receive_webhook(
     if not deliveries.is_known(database, hook.tenant, source, identity):
         if not (actions := _interpret(source, hook.handle, delivery, hook.tenant)):
             return []
-        if identity.window == math.inf and not identity.keys:  # The signed id says it all, so nothing is stored.
+        if identity.window == math.inf and not identity.keys:  # The signed id deduplicates, so nothing is stored.
             return _act_on_all(app, agent, actions)
         acted_at = max(_times_taken(app, agent, actions), default=None)
     delivery_id = deliveries.identify(database, hook.tenant, source, identity, acted_at)

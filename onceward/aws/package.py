@@ -28,7 +28,7 @@ from onceward.base.units import spoken_size
 Architecture = Literal["x86_64", "arm64"]
 
 LIMIT = 250 * 2**20
-"""Lambda's, unzipped."""
+"""The largest package that Lambda takes, unzipped."""
 
 OPTIONAL = ("anthropic", "example", "mcp", "modal", "openai", "sentry", "slack")
 """The extras that go into the package if they are installed here, unless they are left out by name."""

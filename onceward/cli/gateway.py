@@ -72,7 +72,7 @@ def _listen(home: Path) -> socket.socket:
 
     try:
         return listen(_HOST, _PORTS[zlib.crc32(os.fsencode(home)) % len(_PORTS)])
-    except ConfigurationError:  # Most likely by another window's gateway.
+    except ConfigurationError:  # The port is taken, most likely by another window's gateway.
         return listen(_HOST, 0)
 
 

@@ -82,16 +82,12 @@ def _example_files() -> dict[Path, Path]:
 
 def _check_no_overwrite(folder: Path, names: list[Path]) -> None:
     """Before the first write, so that a refusal leaves nothing behind."""
-    taken = {folder / name for name in names if _exists(folder / name)}
+    taken = {folder / name for name in names if os.path.lexists(folder / name)}
     parents = {folder / parent for name in names for parent in name.parents}
-    taken |= {parent for parent in parents if _exists(parent) and not parent.is_dir()}
+    taken |= {parent for parent in parents if os.path.lexists(parent) and not parent.is_dir()}
     if taken:
         listed = ", ".join(map(str, sorted(taken)[:5])) + (f" and {len(taken) - 5} more" if len(taken) > 5 else "")
         raise ConflictError(f"Nothing was written, because it would overwrite {listed}. Name a new or empty folder.")
-
-
-def _exists(path: Path) -> bool:
-    return path.exists() or path.is_symlink()
 
 
 def package(arch: Arch = "x86_64", include: Include = None, without: Without = None, json: Json = False) -> None:
@@ -110,7 +106,7 @@ def deploy(
 ) -> None:
     """Package, deploy to Lambda, migrate, and sync with Inngest."""
     screen = Screen(json)
-    if not Path("serverless.yml").is_file():
+    if not _STACK.is_file():
         raise ConfigurationError("There is no serverless.yml here. Go to your project's folder.")
     if (osls := shutil.which("osls", path=os.pathsep.join(["node_modules/.bin", *os.get_exec_path()]))) is None:
         raise ConfigurationError("Deploying takes osls. Install it with `npm install --global osls@4`.")

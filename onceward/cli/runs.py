@@ -1,4 +1,4 @@
-"""Commands that list, show, export and verify runs."""
+"""Commands that show, export and verify runs."""
 
 import sys
 from dataclasses import asdict

@@ -8,6 +8,7 @@ import typer
 from onceward import Agent, NotFoundError, Onceward
 from onceward.base.names import DEFAULT_TENANT
 from onceward.base.serialization import clip
+from onceward.base.units import count
 from onceward.catalog import runtime
 from onceward.catalog.runtime import OpenCatalog
 from onceward.cli.command import As, ExitCode, Json, Tenant, login_name, open_app, parse_object
@@ -15,7 +16,7 @@ from onceward.cli.output import Screen, warn
 
 group = typer.Typer(help="Try tools outside a run, and look after the catalog.", rich_markup_mode=None)
 
-AgentName = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="AgentName tools, if agents differ.")]
+AgentName = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="Whose tools, if agents differ.")]
 
 
 @group.command()
@@ -87,7 +88,7 @@ def refresh(tenant: Tenant = DEFAULT_TENANT, actor: As = None, json: Json = Fals
         report = app.refresh_tools(tenant=tenant, actor=actor or login_name())
     screen.json([asdict(each) for each in report])
     for each in report:
-        line = f"{each.source}: {each.tools} tool{'s' * (each.tools != 1)}"
+        line = f"{each.source}: {count(each.tools, 'tool')}"
         screen.say(f"{line} kept. {each.error}" if each.error else line, "red" if each.error else "")
     if not report:
         screen.say("No agent has a catalog.")

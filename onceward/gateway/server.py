@@ -36,10 +36,10 @@ Request = ServerRequestContext[Any, Any]
 
 
 class Gateway:
-    def __init__(self, caller: KeylessCaller, patience: float) -> None:
-        """A call that is still under way after `patience` seconds is answered with a way to get its result."""
+    def __init__(self, caller: KeylessCaller, timeout: float) -> None:
+        """A call that is still under way after `timeout` seconds is answered with a way to get its result."""
         self._caller = caller
-        self._patience = patience
+        self._timeout = timeout
         self.server: Server[Any] = Server(
             "onceward",
             version=version("onceward"),
@@ -86,7 +86,7 @@ class Gateway:
                     found = await asyncio.to_thread(self._caller.search, **_own_arguments(params))
                     return _complete(value_result(found))
                 run, asked_again = await asyncio.to_thread(self._find_call, params)
-                answer = await self._caller.wait(run, self._patience)
+                answer = await self._caller.wait(run, self._timeout)
             except _REFUSALS as error:
                 return _complete(error_result(str(error)))  # As a result, so that the model sees it.
             if answer.is_open and _offers_tasks(request):
@@ -113,16 +113,16 @@ class Gateway:
         return run, not is_new
 
     async def _result(self, answer: Answer, *, asked_again: bool = False) -> dict[str, Any]:
-        await asyncio.to_thread(self._caller.hand_over, answer)
+        await asyncio.to_thread(self._caller.mark_answered, answer)
         return tool_result(answer, self._caller.public_url, asked_again=asked_again)
 
     async def _task(self, request: Request, answer: Answer) -> dict[str, Any]:
         task = tasks.task_of(answer, self._caller.public_url, request.protocol_version)
         if task["status"] in ("failed", "cancelled"):  # Clients do not go on to fetch the result of these.
-            await asyncio.to_thread(self._caller.hand_over, answer)
+            await asyncio.to_thread(self._caller.mark_answered, answer)
         return task
 
-    async def _look(self, params: types.GetTaskRequestParams, seconds: float = 0) -> Answer:
+    async def _read_answer(self, params: types.GetTaskRequestParams, seconds: float = 0) -> Answer:
         return await self._caller.wait(await asyncio.to_thread(self._caller.find, params.task_id), seconds)
 
     async def _start_task(self, request: Request, params: types.CallToolRequestParams) -> dict[str, Any]:
@@ -132,21 +132,21 @@ class Gateway:
 
     async def _get_task(self, request: Request, params: types.GetTaskRequestParams) -> dict[str, Any]:
         with _as_protocol_error():
-            task = await self._task(request, answer := await self._look(params))
+            task = await self._task(request, answer := await self._read_answer(params))
             if task["status"] == "completed" and request.protocol_version in MODERN_PROTOCOL_VERSIONS:
                 task["result"] = _complete(await self._result(answer))
             return task
 
     async def _await_task(self, request: Request, params: types.GetTaskRequestParams) -> dict[str, Any]:
         """It may answer only with the end of the task. Over HTTP a request cannot be held for that long."""
-        give_up_at = time.monotonic() + self._patience
+        give_up_at = time.monotonic() + self._timeout
         with _as_protocol_error():
-            while (answer := await self._look(params)).is_open:
+            while (answer := await self._read_answer(params)).is_open:
                 if request.request is not None and time.monotonic() > give_up_at:
                     raise ConflictError(f"{params.task_id} has no result yet. Poll it with tasks/get.")
                 await asyncio.sleep(tasks.POLL_SECONDS / 4)
             # A client that asked again was given the same task, so this is where it can be told.
-            asked_again = not await asyncio.to_thread(self._caller.hand_over, answer)
+            asked_again = not await asyncio.to_thread(self._caller.mark_answered, answer)
             result = tool_result(answer, self._caller.public_url, asked_again=asked_again)
         result["_meta"][tasks.RELATED_TASK] = {"taskId": params.task_id}
         return result
@@ -154,14 +154,14 @@ class Gateway:
     async def _update_task(self, request: Request, params: types.GetTaskRequestParams) -> dict[str, Any]:
         """No task asks for input, so whatever this carries is ignored."""
         with _as_protocol_error():
-            await self._look(params)
+            await self._read_answer(params)
         return {}
 
     async def _cancel_task(self, request: Request, params: types.GetTaskRequestParams) -> dict[str, Any]:
         with _as_protocol_error():
-            if (before := await self._look(params)).is_open:
+            if (before := await self._read_answer(params)).is_open:
                 await asyncio.to_thread(self._caller.withdraw, before.result.run)
-            task = await self._task(request, after := await self._look(params, self._patience))
+            task = await self._task(request, after := await self._read_answer(params, self._timeout))
             if request.protocol_version in MODERN_PROTOCOL_VERSIONS:
                 return {}
             if not before.is_open or task["status"] != "cancelled":

@@ -349,8 +349,8 @@ def _read(shape: type[Payload], payload: dict[str, Any]) -> Payload:
         raise BadRequest(f"The payload is not as Slack sends it: {problems(error)}.") from None
 
 
-def _response(body: dict[str, Any] | None, status: int = 200, mimetype: str = "application/json") -> flask.Response:
+def _response(body: dict[str, Any] | None) -> flask.Response:
     headers = {"X-Content-Type-Options": "nosniff"}
     if body is None:
-        return flask.Response(b"", status, headers, "text/plain")
-    return flask.Response(json.dumps(body), status, headers, mimetype)
+        return flask.Response(b"", 200, headers, "text/plain")
+    return flask.Response(json.dumps(body), 200, headers, "application/json")

@@ -39,7 +39,7 @@ _SIGNATURES = {
 
 
 MAX_UPLOAD = 100 * 2**20
-"""Of the whole body."""
+"""The limit on a whole multipart body."""
 MAX_UPLOAD_FILES = 100
 
 _OTHER_PARTS = 16

@@ -64,7 +64,7 @@ class Callers:
                 return Told(self._desk.call(tool, args, key=caller.key, timeout=0), time.time())
             answer = caller.gateway._answer(caller.gateway.ask(tool, args)[0])
             if answer.result.status in ("done", "denied"):  # After any other, the same ask means a new call.
-                caller.gateway.hand_over(answer)
+                caller.gateway.mark_answered(answer)
             return Told(answer.result, time.time())
 
         told = self.told[caller.key]

@@ -126,7 +126,7 @@ def test_a_damaged_run_does_not_stop_the_lists(office, app):
 
 def test_a_page_says_so_rather_than_show_part_of_a_list(laptop, monkeypatch):
     monkeypatch.setattr(indexing, "_BATCH", 1)
-    monkeypatch.setattr(application, "REQUEST_PATIENCE", 0)
+    monkeypatch.setattr(application, "HTTP_INDEX_TIMEOUT", 0)
     app = laptop.deploy(*agents())
     app._services.indexer._next_tick = float("inf")
     for number in "12":

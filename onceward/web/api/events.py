@@ -86,10 +86,8 @@ def follow_run(caller: Caller, run_id: str, query: schemas.Since) -> flask.Respo
         if read_page(caller, run, after, 0).ended:
             return flask.Response(status=204, headers=_HEADERS)
     gone = flask.request.environ.get("waitress.client_disconnected", lambda: False)
-    stream, handed_over = (
-        _stream(caller, run, after, gone),
-        flask.request.environ.get("asgi.scope", {}).get(HANDED_OVER),
-    )
+    stream = _stream(caller, run, after, gone)
+    handed_over = flask.request.environ.get("asgi.scope", {}).get(HANDED_OVER)
     release = caller.streams.take(caller.principal, holds_thread=handed_over is None)
     if handed_over is not None:
         handed_over.append(_closing(stream, release))
@@ -134,7 +132,7 @@ def _stream(caller: Caller, run: Run, after: int, gone: Callable[[], bool]) -> I
                 checked = now
                 yield ": keep-alive\n\n"
     except NotAllowedError:
-        return  # The run has become private, as the reader is sent on reconnecting.
+        return  # The run has become private. The reader gets a 403 when it reconnects.
     except Exception as error:
         report("The stream of %s broke off.", run.id, error=error, run_id=run.id)
 

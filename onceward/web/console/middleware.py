@@ -140,16 +140,13 @@ def _check_request(
         wanted = (request.script_root + request.full_path).removeprefix(flask.url_for(".inbox")).removesuffix("?")
         return see(".sign_in", next=wanted if wanted and request.method != "POST" else None)
     if request.method == "POST":
-        if uploads and request.mimetype == MULTIPART:
-            read_multipart()
-        else:
-            _read_form(MAX_BODY if scope else _ANONYMOUS_BODY)
+        _read_form(MAX_BODY if scope else _ANONYMOUS_BODY, uploads)
         if scope and again and session.is_from_here and "resume" in request.form:
             return _resume(session, scope, again)
         try:
             session.check_csrf()
         except Forbidden as error:
-            # The person has signed in anew since the page was drawn. Only the browser's own word is taken for that.
+            # The person has signed in anew since the page was drawn. Only the browser's header is trusted for that.
             if not (scope and again and request.headers.get("Sec-Fetch-Site") == "same-origin"):
                 raise
             _require(session, scope)
@@ -169,10 +166,7 @@ def _after_lapse(session: ConsoleSession, scope: str, uploads: bool, again: Form
     request = flask.request
     if (request.content_length or _LAPSED_BODY) >= _LAPSED_BODY:
         return see(".sign_in")
-    if uploads and request.mimetype == MULTIPART:
-        read_multipart()
-    else:
-        _read_form(_LAPSED_BODY)
+    _read_form(_LAPSED_BODY, uploads)
     if "resume" in request.form:
         session.check_csrf()
         secret = forms.text("token").strip()
@@ -193,7 +187,11 @@ def _resume(session: ConsoleSession, scope: str, again: FormAgain) -> flask.Resp
     return again(typed, 200, "Nothing has been sent yet. Check the form, and send it again.")
 
 
-def _read_form(limit: int) -> None:
+def _read_form(limit: int, uploads: bool) -> None:
+    """Read the body. `limit` is for a plain form: an upload has limits of its own."""
+    if uploads and flask.request.mimetype == MULTIPART:
+        read_multipart()
+        return
     if flask.request.mimetype != "application/x-www-form-urlencoded":
         raise UnsupportedMediaType("The console takes only its own forms. Programs use the API under /v1.")
     flask.request.max_form_memory_size = limit

@@ -296,6 +296,7 @@ def page(session: ConsoleSession, template: str, status: int = 200, **values: An
 
 
 def see(endpoint: str, **values: Any) -> flask.Response:
+    """Redirect to an endpoint with 303 See Other."""
     return redirect(flask.url_for(endpoint, **values))
 
 

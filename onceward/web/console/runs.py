@@ -1,4 +1,4 @@
-"""The pages that list and show runs and their files."""
+"""The pages that start and show a run and its files."""
 
 import json
 import secrets
