@@ -77,7 +77,7 @@ def _view(row: PauseRow) -> Pause:
 
 
 def _check_names(services: Services, scope: Scope) -> None:
-    """A pause with a misspelt name would hold nothing, and look as if it did."""
+    """Refuse an unknown agent or tool: a pause with a misspelt name would hold nothing, and look as if it did."""
     runtime = services.runtime
     if scope.agent != ANY and scope.agent not in runtime.agents:
         raise NotFoundError(f"There is no agent {scope.agent!r:.80}. {choices(scope.agent, runtime.agents)}")
@@ -176,7 +176,7 @@ def _finished_group(ledger: Ledger, run: RunRow) -> list[RunRow]:
 
 
 def _erase_group(runtime: Runtime, group: list[RunRow], actor: str | None, reason: str | None) -> set[str]:
-    """From the leaves up, so that what is left after a crash is whole. Returns the blobs that it named."""
+    """Erase the runs and return the blobs that they named. Leaves go first, so a crash leaves no orphaned run."""
     freed: set[str] = set()
     ledger = runtime.ledger
     for row in reversed(group):
@@ -255,7 +255,7 @@ class AdminApplication(Application):
         return resume(self._services, scope, optional_actor(actor))
 
     def pauses(self, *, tenant: str | None = None) -> list[Pause]:
-        """Those in force, oldest first. With `tenant`, those that bear on it."""
+        """List the pauses in force, oldest first. With `tenant`, list only those that apply to it."""
         return standing(self._ledger, None if tenant is None else check_tenant(tenant))
 
     def export(

@@ -178,7 +178,7 @@ class Application:
         return self.invoke(ctx, "start", agent, **asked_of(agent, ctx.event.data))
 
     def run(self, run_id: str, *, tenant: str | None = None, viewer: str | None = None) -> Run:
-        """By id. With `tenant`, another tenant's run is not found; with `viewer`, another's private run is refused."""
+        """Get a run by id. `tenant` hides other tenants' runs, and `viewer` is refused another's private run."""
         row = self._ledger.row(run_id, tenant)
         authorize(self._services.runtime, row, viewer, "read")
         return Run(self._services, row)
@@ -202,7 +202,7 @@ class Application:
         viewer: str | None = None,
         **filters: Unpack[RunFilter],
     ) -> list[Run]:
-        """Newest first. `before` a run's id gives the page of older ones, and `after` that of newer ones.
+        """List runs, newest first. `before` a run's id gives the page of older ones, and `after` that of newer ones.
 
         `viewer` leaves out other people's private runs.
         """
@@ -315,7 +315,7 @@ class Application:
         self.close()
 
     def _now(self) -> float:
-        """By the database's clock."""
+        """The current time, by the database's clock."""
         return self._ledger.now()
 
     def _wire_connectors(self, connectors: "Sequence[Connector]") -> "Connections":
@@ -371,7 +371,7 @@ class Application:
         deadline: Duration | datetime | None,
         files: Uploads | None,
     ) -> tuple[Run, bool]:
-        """The run, and whether this call made it."""
+        """Start a run, or continue the one that has the key. Returns the run, and whether it is new."""
         if (found := self._agent(agent)).driver == "call":
             raise InvalidInputError(f"{found.name!r} is no agent, but stands for the open tools. Use app.call.")
         workspace = self._files.first_workspace(check_tenant(tenant), files)
@@ -405,7 +405,7 @@ class Application:
         delivery: str | None = None,
         workspace: str | None = None,
     ) -> tuple[RunRow, bool]:
-        """The run that has the key, or else a new one; and whether it is new."""
+        """Find the run that has the key, or else create one. Returns its row, and whether it is new."""
         check_tenant(tenant)
         if actor is not None:
             check_actor(actor)

@@ -187,7 +187,7 @@ class ApprovalRequest(ApprovalView):
         return False
 
     def describe(self) -> dict[str, Any]:
-        """As JSON."""
+        """The request as JSON."""
         return self.model_dump()
 
     def __eq__(self, other: object) -> bool:
@@ -216,7 +216,7 @@ class ApprovalRequest(ApprovalView):
         return self._previewed(self._edited(args) or self.args, actor, timeout)
 
     def _approve_previewed(self, edit: Edit, actor: str) -> "ApprovalRequest":
-        """For an edit that the server kept, so no user code need run. Its preview is compared before sending."""
+        """Approve an edit that the server stored, without running user code. Its preview is compared before sending."""
         if (edited := self._edited(edit.args)) is None:
             return self.approve(actor=actor)
         self._authorize(actor, "edit")

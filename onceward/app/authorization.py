@@ -20,7 +20,7 @@ _CONSENTS = ("approve", "edit", "resend")
 
 
 def authorize(runtime: Runtime, run: RunRow, actor: str | None, act: Act, rules: Sequence[Rule] = ()) -> None:
-    """Raises NotAllowedError. `rules` are those of the call in question, any one of which will do.
+    """Raise NotAllowedError unless `actor` may do `act`. `rules` are the call's, and one of them is enough.
 
     With no actor it is the app's own code that acts, which may do all that needs no role.
     """

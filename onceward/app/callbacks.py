@@ -84,14 +84,14 @@ def _result_of_call(run_id: str, facts: Sequence[f.Fact]) -> dict[str, str]:
 
 
 def _requests_to_undo(change: Change) -> set[int]:
-    """Their call numbers. A fork closes the one that it inherits, which is no news of it."""
+    """The call numbers of the open requests to undo. A new fork closes those it inherits, without announcing it."""
     if any(isinstance(fact, f.RunForked) for fact in change.facts):
         return set()
     return {call.number for call in change.before.calls.values() if call.undo}
 
 
 def _occasion(run_id: str, fact: f.Fact, undos: set[int]) -> tuple[Occasion | None, dict[str, str]]:
-    """Ids only: the receiver reads the content through the API, with its own rights."""
+    """The event that a fact announces, with ids only: the receiver reads the content by API, with its own rights."""
     match fact:
         case f.RunEnded():
             return "ended", {"status": fact.status}

@@ -53,7 +53,7 @@ class CallResult:
     """The value as it is recorded."""
 
     def view(self) -> CallOutcome:
-        """As the API and the command line give it."""
+        """The result in the form that the API and the command line give."""
         same = {name: getattr(self, name) for name in ("id", "status", "error", "note", "repeated", "undone")}
         return CallOutcome(run_id=self.run.id, value=self.json, waiting_for=list(self.waiting_for), **same)
 
@@ -86,7 +86,7 @@ class Calls:
         scope: str | None = None,
         repeats: str | None = None,
     ) -> Run:
-        """The call that has the key, or else a new one.
+        """Find the call that has the idempotency key, or else create one, and return its run.
 
         Calls with one `scope` are one family: among them, a write that looks like an earlier one is not simply sent.
         `repeats` is the id of such an earlier one, where the caller knows it. A person is then asked.
@@ -180,7 +180,7 @@ class Calls:
         return Run(self._services, row)
 
     def _check(self, name: str, args: Any, tenant: str, actor: str | None) -> None:
-        """Before anything is recorded, so that a mistake does not use up the key."""
+        """Validate the call before anything is recorded, so that a mistake does not use up the key."""
         runtime = self._services.runtime
         tools = runtime.tools_of(self.tools.name)
         assert tools

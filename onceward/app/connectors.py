@@ -36,7 +36,7 @@ def wire_connectors(services: Services, connectors: Sequence[Connector]) -> Conn
 
 
 def _implied(services: Services) -> Iterator[Connector]:
-    """One for each MCP server that has only its URL. Two servers of one name get none, as they would share a token."""
+    """Yield a connector for each MCP server with only a URL. Two of one name get none: they would share a token."""
     urls = defaultdict[str, set[str]](set)
     for server in (x for each in services.catalogs.values() for x in each.declared.values() if may_use_oauth(x)):
         urls[server.name].add(server.url or "")

@@ -40,7 +40,7 @@ class Check:
 
 
 def failure(error: BaseException | str, part: str = "", otherwise: str = "Check its settings.") -> Check:
-    """Onceward's own errors say what is wrong, and then what to do."""
+    """Make a failed check of an error. The first sentence of an Onceward error is the fault, and the rest the fix."""
     if not isinstance(error, OncewardError | str):
         return Check("failed", explain(error), otherwise, part)
     text, *fix = re.split(r"(?<=[.:])\n|(?<=\.) (?=[A-Z`])", redact(str(error)), maxsplit=1)
@@ -105,7 +105,7 @@ def runs(app: Application) -> Iterator[Check]:
 
 
 def monitoring(_: Application) -> Iterator[Check]:
-    """Only a connection: a made-up report could page someone."""
+    """Check that each monitoring endpoint accepts connections. Nothing is sent: a test report could page someone."""
     for name in filter(setting, _SINKS):
         url = urlsplit(setting(name) or "")
         try:
@@ -142,7 +142,7 @@ def _run_problems(app: Application) -> Iterator[Check]:
 
 
 def models(app: Application) -> Iterator[Check]:
-    """A hosted one is asked for one word, which is the only proof that its key, name and options work together."""
+    """Ask each hosted model for one word, which is the only proof that its key, name and options work together."""
     found: list[Model] = []
     for agent in (each for each in app.agents.values() if each.driver == "model"):
         try:
@@ -159,7 +159,7 @@ def models(app: Application) -> Iterator[Check]:
 
 
 def connectors(app: Application) -> Iterator[Check]:
-    """No token is sent anywhere, or refreshed."""
+    """Check that each connector's grants can be decrypted. No token is sent anywhere, or refreshed."""
     if app._services.runtime.credentials is None:
         return
     store = app.connections._store
@@ -244,7 +244,7 @@ _PROBES: dict[str, Probe] = {
 
 
 def examine(app: Application, of_fronts: Mapping[str, Probe]) -> Iterator[Check]:
-    """One part's failure hides no other's, and a database that is down is reported once."""
+    """Run every probe. One part's failure hides no other's, and a database that is down is reported once."""
     ledger_is_down = False
     for part, probe in {**_PROBES, **of_fronts}.items():
         try:

@@ -34,7 +34,7 @@ class AmbiguousError(InvalidInputError):
 
     @property
     def as_advice(self) -> str:
-        """For a front that cannot offer a choice."""
+        """The question with what to type instead, for a front that cannot offer a choice."""
         return f"{self} Write {' or '.join(words.partition(', ')[0] for words in self.readings.values())}."
 
 
@@ -65,7 +65,7 @@ class FormField:
 
     @property
     def full_label(self) -> str:
-        """With its row, if it is in one."""
+        """The label, with the number of the field's row if it is in one."""
         rows = [step + 1 for step in self.path[:-1] if isinstance(step, int)]
         return f"{self.label} in row {rows[-1]}" if rows else self.label
 
@@ -91,7 +91,7 @@ class FormField:
             yield from part.walk()
 
     def read(self, typed: str, units: Collection[str] = (), meant: str | None = None) -> Any:
-        """The value of a field that has no parts. `meant` is the reading that was chosen, if it was asked about."""
+        """Parse what was typed into a field with no parts. `meant` is the reading chosen for ambiguous input."""
         if not typed.strip() and (self.nullable or self.required or self.kind not in ("text", "paragraph", "lines")):
             if self.required or not self.nullable:
                 raise InvalidInputError(REQUIRED)
@@ -138,14 +138,14 @@ def _one_of(readings: dict[str, str], typed: str, meant: str | None, refusal: st
 
 
 def _number_in_words(number: str) -> str:
-    """With a fourth decimal, or none, so that to type it back is not ambiguous either."""
+    """Describe one reading of a number. It has a fourth decimal, or none, so typing it back is not ambiguous."""
     if "." not in number:
         return f"{number}, in the thousands"
     return f"{number}0, about {round(Decimal(number))}" if "e" not in number.lower() else number
 
 
 class EditForm:
-    """`sent` is what a browser sent, by field name. It says how many rows have been added to each list."""
+    """A call's arguments as a form. `sent` is what a browser sent, by field name, with the row count of each list."""
 
     def __init__(
         self, args: dict[str, Any], schema: dict[str, Any], required: Collection[str], sent: Mapping[str, str]
@@ -168,7 +168,7 @@ class EditForm:
         return [each for each in self.fields.values() if each.error]
 
     def read(self) -> dict[str, Any]:
-        """All the arguments. A field that cannot be read keeps its value, and has an `error`."""
+        """Parse the form into all the arguments. A field that cannot be parsed keeps its value, and has an `error`."""
         if {name for name in self._sent if name.startswith(PREFIX)} - self.names:
             raise InvalidInputError("The form has changed since it was opened. Check the fields, and send it again.")
         edited: dict[str, Any] = self._read(self.root, ())
@@ -177,7 +177,7 @@ class EditForm:
         return edited
 
     def place(self, problems: Mapping[str, str]) -> None:
-        """Put each beside its field, or else the nearest that holds it. A field's own error stands."""
+        """Attach each problem to its field, or else to the nearest parent. A field's own error is not replaced."""
         places = self._moved or self.fields
         for name, text in problems.items():
             while name and (name not in places or places[name].fixed):
@@ -188,7 +188,7 @@ class EditForm:
             found.error = "\n".join(filter(None, [found.error, text])) if found.parts else found.error or text
 
     def _read(self, part: FormField, path: Path) -> Any:
-        """`path` is its place among the edited arguments, where rows before it may have been removed."""
+        """Parse one field. `path` is its place in the edited arguments, where earlier rows may have been removed."""
         self._moved[".".join(map(str, path))] = part
         if part.fixed or (part.value is None and not part.required and not self._is_touched(part)):
             return part.value
@@ -224,7 +224,7 @@ class EditForm:
         return self.typed(part) != part.shown
 
     def _field(self, path: Path, value: Any, schema: Any, *, is_needed: bool, is_blank: bool = False) -> FormField:
-        """`is_blank` is set inside an object that has no value yet, so that a schema which holds itself ends there."""
+        """Build a field. `is_blank` is set inside an object with no value yet, to stop a recursive schema there."""
         schema = schema if isinstance(schema, dict) else {}
         absent, value = value is _ABSENT, schema.get("default") if value is _ABSENT else value
         options = list(_options(schema, self._definitions))
@@ -292,7 +292,7 @@ def differences(old: Any, new: Any, path: tuple[str, ...] = ()) -> Iterator[tupl
 
 
 def _drops_a_key(old: Any, new: Any) -> bool:
-    """Edits are merged object by object, so the key would come back and be approved unseen."""
+    """Whether the edit removes a key. Edits are merged, so that key would come back and be approved unseen."""
     if not (isinstance(old, dict) and isinstance(new, dict) and new):
         return False
     return any(key not in new or _drops_a_key(old[key], new[key]) for key in old)
@@ -316,7 +316,7 @@ def _types(schema: dict[str, Any]) -> list[str]:
 
 
 def _choices(options: list[dict[str, Any]], value: Any, *, may_be_empty: bool) -> list[Any]:
-    """Every value that it can take, if those are few and its own is among them."""
+    """The values that an enum, constant or boolean schema allows, provided that `value` is among them."""
     found: list[Any] = []
     for each in options or ([{"type": "boolean"}] if value is not None else []):
         few: dict[str, list[Any]] = {"boolean": [True, False], "null": [None]}

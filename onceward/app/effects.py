@@ -24,7 +24,7 @@ COLUMNS = (
 
 
 def read_effects(runtime: Runtime, rows: Sequence[Row[Any]], undos: Mapping[str, Row[Any]]) -> list[EffectView]:
-    """Arguments and reasons are read from the facts, so the index holds no second copy of them."""
+    """Build the views of index rows. Arguments and reasons come from the facts, so the index holds no copy of them."""
     ledger, views = runtime.ledger, []
     runs = ledger.rows([row.run_id for row in rows])
 

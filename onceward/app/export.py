@@ -22,7 +22,7 @@ _LONGEST_CELL = 16_000  # Excel's limit is 32,767 UTF-16 units.
 
 
 def trail(ledger: Ledger, run_id: str) -> Iterator[dict[str, Any]]:
-    """The run's, then each descendant's, oldest first."""
+    """Yield the audit lines of the run, then those of each descendant, oldest first."""
     top = RunSnapshot(ledger, run_id)
     yield from _lines(ledger, top)
     for row in top.descendants(queries.descendants):
@@ -34,7 +34,7 @@ def as_json_lines(lines: Iterable[dict[str, Any]]) -> Iterator[str]:
 
 
 def as_csv(lines: Iterable[dict[str, Any]], columns: Sequence[str] = COLUMNS) -> Iterator[str]:
-    """The mark at its start tells Excel that it is UTF-8."""
+    """Yield the lines as CSV. The byte order mark tells Excel that it is UTF-8."""
     yield "\ufeff" + _row(columns)
     for line in lines:
         yield _row(_cell(line[name]) for name in columns)
@@ -47,7 +47,7 @@ def _row(cells: Iterable[str]) -> str:
 
 
 def _cell(value: Any) -> str:
-    """Text that a spreadsheet would take for a formula gets an apostrophe."""
+    """Format one cell. Text that a spreadsheet would take for a formula gets a leading apostrophe."""
     text = "" if value is None else clip(visible(as_text(value)), _LONGEST_CELL)
     first = unicodedata.normalize("NFKC", text.lstrip()[:1])
     return f"'{text}" if first in ("=", "+", "-", "@") or text.startswith(("\t", "\n")) else text

@@ -47,11 +47,11 @@ class BlobFiles:
         return UploadUrl(url=url, headers=headers, expires_in=UPLOAD_SECONDS)
 
     def accept_uploads(self, tenant: str, digests: Mapping[str, str]) -> dict[str, File]:
-        """By path, the files that were sent to upload URLs."""
+        """Accept the files that were sent to upload URLs, and return them by path."""
         return self._presigned().accept(tenant, digests) if digests else {}
 
     def download_url(self, tenant: str, digest: str, size: int, media_type: str, disposition: str) -> str | None:
-        """None if the server is to send the content itself."""
+        """A presigned URL for the content, or None if the server is to send the content itself."""
         if self._transfers is None or size <= LARGEST_DIRECT:
             return None
         return self._transfers.offer_download(tenant, digest, media_type, disposition)

@@ -63,7 +63,7 @@ def model_of(definition: type, base: type[BaseModel] | None = None) -> type[Base
 
 
 def check_filters(definition: type[Filter], given: Mapping[str, Any]) -> Filter:
-    """Without those that are None. Raises InvalidInputError, for a name that the list does not know too."""
+    """Validate the filters, and drop those that are None. A bad value or an unknown name raises InvalidInputError."""
     known, hints = parameters_of(definition), _hints(definition)
     filters = {name: value for name, value in given.items() if value is not None}
     for name, value in given.items():

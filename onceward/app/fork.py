@@ -98,7 +98,7 @@ def _check_not_erased(origin: RunRow) -> None:
 def _inherited_results(
     origin: RunSnapshot, state: State, later: list[f.Fact], *, copy_refusals: bool, voiding: bool
 ) -> Iterator[f.CallSettled]:
-    """For the calls open at the fork that it must not make, or must not be told were never made."""
+    """Yield results for the open calls that the fork must not make, or must not be told were never made."""
     results = {fact.call: fact for fact in later if isinstance(fact, f.CallSettled)}
     for call in state.open_calls:
         result, now = results.get(call.number), origin.state.calls.get(call.number)
@@ -150,7 +150,7 @@ def _unseen_writes(ledger: Ledger, snapshot: RunSnapshot, state: State) -> Itera
 
 
 def _tightest_limits(ledger: Ledger, origin: RunRow) -> f.Limits:
-    """A fork has no parent, so a child's fork takes its ancestors' limits for its own."""
+    """The lowest limits of the origin and its ancestors. A fork has no parent, so it takes these for its own."""
     with ledger.database.read() as connection:
         budgets = [dict(limits) for _, limits in queries.budgets(connection, origin)]
     return f.Limits(**{name: min(filter(None, (x[name] for x in budgets)), default=None) for name in budgets[0]})

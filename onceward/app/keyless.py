@@ -78,7 +78,7 @@ class KeylessCaller:
         return self._app._services.settings.public_url
 
     def tools(self) -> tuple[list[OpenTool], dict[str, str]]:
-        """And the servers that have never listed theirs, with the reason."""
+        """List the open tools, and the reason for each server that has never listed its own."""
         items: list[InventoryItem] = []
         missing: dict[str, str] = {}
         if self._catalog:
@@ -97,7 +97,7 @@ class KeylessCaller:
         return self._catalog.search(query, limit, ctx, self._open.scopes)
 
     def ask(self, name: str, args: Any, *, after: str | None = None) -> tuple[Run, bool]:
-        """The call that this ask means, and whether it is a new one. It never means the finished run `after`."""
+        """Find or create the call that a request means, and say if it is new. A finished run `after` is skipped."""
         if (tool := self._tool(name)) is None:
             raise NotFoundError(f"There is no tool {name!r:.80}.")
         if _is_plain_read(tool):
@@ -119,14 +119,14 @@ class KeylessCaller:
                 self._swap(ask, memo, _new_memo(call_id(row.id, 1) if was_sent else memo["repeats"]))
 
     def repeat(self, call: str) -> tuple[Run, bool]:
-        """Ask anew for what a call asked for. A write that was made goes to a person."""
+        """Request an earlier call once more. If it made a write, a person must approve the repeat."""
         run = self.find(call)
         self._calls.result(run)  # Raises if it has been erased.
         asked = run.snapshot().values(1)["input"]
         return self.ask(asked["tool"], asked["args"], after=run.id)
 
     def find(self, call: str) -> Run:
-        """Only this caller's own."""
+        """Get the run of a call by the call's id. Another caller's call is not found."""
         with suppress(NotFoundError):
             row = self._ledger.row(split_call_id(call)[0], self._tenant)
             if row.family == family_of(self._scope) and call == call_id(row.id, 1):
@@ -134,18 +134,18 @@ class KeylessCaller:
         raise NotFoundError(f"You have made no call {call!r:.80}.")
 
     def withdraw(self, run: Run) -> None:
-        """A write that has been sent cannot be taken back, and still gets its result."""
+        """Cancel a call. A write that has been sent cannot be taken back, and still gets its result."""
         with suppress(ConflictError):  # It has ended.
             run.cancel(actor=self._actor, reason="The caller withdrew it.")
 
     async def wait(self, run: Run, seconds: float) -> Answer:
-        """Until it has a result or needs someone, or the time is up."""
+        """Wait until the call has a result or needs someone, or the time is up."""
         with suppress(TimeoutError):
             await run._wait_async(seconds)
         return await asyncio.to_thread(self._answer, run)
 
     def mark_answered(self, answer: Answer) -> bool:
-        """Before a result is sent to the caller, whose same ask may then mean a new call. False if it was before."""
+        """Record that the result is being sent, so the same request may mean a new call. False if already recorded."""
         if answer.is_open or (answer.tool and _is_plain_read(answer.tool)):
             return True
         with self._ledger.database.write() as connection:
@@ -169,14 +169,14 @@ class KeylessCaller:
         )
 
     def _swap(self, ask: Any, old: dict[str, Any] | None, new: dict[str, Any]) -> None:
-        """Of two processes that do this at once, one changes the memo, and both then use its key."""
+        """Compare and swap the memo. Of two processes that race, one changes it, and both then use its key."""
         with self._ledger.database.write() as connection:
             if old is None or kv.recall(connection, self._tenant, _LATEST, ask, lock=True) == old:
                 # It holds only digests and ids, so it outlives an erasure, as the claims do.
                 kv.remember(connection, self._tenant, _LATEST, ask, new, run_id=None, replace=old is not None)
 
     def _is_meant(self, tool: AnyTool, row: RunRow, after: str | None) -> bool:
-        """Whether the same ask is still about this call. Where that is in doubt for a write, a person decides."""
+        """Whether the same request still means this call. Where that is in doubt for a write, a person decides."""
         if row.erased_at:
             return False
         result = self._calls.result(Run(self._app._services, row))
@@ -221,7 +221,7 @@ class KeylessCaller:
 
 
 def _is_plain_read(tool: AnyTool) -> bool:
-    """It is made anew at every ask."""
+    """Whether the tool is a read with no approval, which is never deduplicated."""
     return not (tool.writes or tool.approvals)
 
 
@@ -230,12 +230,12 @@ def _is_open(result: CallResult) -> bool:
 
 
 def _new_memo(repeats: str | None) -> dict[str, Any]:
-    """The key is random, so that no caller with keys of its own can take it first."""
+    """Make a memo. Its key is random, so that no caller with keys of its own can take it first."""
     return {"key": secrets.token_urlsafe(16), "repeats": repeats}
 
 
 def _passed_on(tool: AnyTool | None) -> dict[str, Any] | None:
-    """None unless it is an MCP server's."""
+    """The metadata from the tool's MCP server, or None if it is not an MCP tool."""
     return getattr(tool, "passed_on", None)
 
 

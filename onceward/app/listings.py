@@ -34,7 +34,7 @@ T = TypeVar("T")
 
 
 class StillIndexingError(LedgerError):
-    """A list would be incomplete."""
+    """The index has not caught up, so a list would be incomplete."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Listings:
     def __init__(
         self, services: Services, tenant: str | None, viewer: str | None, index_timeout: float = math.inf
     ) -> None:
-        """With no `tenant`, only `usage` finds anything: that of all of them."""
+        """With no `tenant`, only `usage` finds anything, and it totals all tenants."""
         self._services = services
         self._ledger = services.ledger
         self._tenant = None if tenant is None else check_tenant(tenant)
@@ -109,7 +109,7 @@ class Listings:
         return _with_items(page, read_effects(self._services.runtime, page.items, undos))
 
     def every_effect(self, given: Mapping[str, Any]) -> Iterator[EffectView]:
-        """A filter that is wrong is refused at once, before anything is iterated."""
+        """Iterate over all matching writes. A bad filter raises at once, before the iteration begins."""
 
         def pages(page: Page[EffectView]) -> Iterator[EffectView]:
             yield from page.items
@@ -132,7 +132,7 @@ class Listings:
             return report(self._services.runtime, *queries.usage(scope, filters))
 
     def hidden_needs(self) -> Iterator[Need]:
-        """Of other people's private runs. The caller must show only what the viewer's role decides."""
+        """The needs of other people's private runs. The caller must show only what the viewer's role decides."""
         with self._scope({}, None, indexed=False) as scope:
             run_ids = queries.others_in_need(scope) if scope.viewer else []
         return (need for run_id in run_ids for need in RunSnapshot(self._ledger, run_id).own_needs())

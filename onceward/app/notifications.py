@@ -15,7 +15,7 @@ from onceward.state.run import State
 
 @dataclass(frozen=True)
 class Notification:
-    """It holds ids, not content: the front reads the present views, so a repeat or a late one is harmless.
+    """An outbox item for a front. It holds ids only: the front reads the current views, so a repeat is harmless.
 
     By `about`, the body has:
     - approval, reminder, escalation: `request`, for `approval_id`;
@@ -78,7 +78,7 @@ class Notifier:
             self._services.dispatcher.deliver([item])
 
     def now(self) -> float:
-        """By the clock that `not_before` is read on."""
+        """The current time, by the clock that `not_before` is compared with."""
         return self._services.ledger.now()
 
     def notices(self, change: Change) -> Iterable[Notice]:
@@ -148,7 +148,7 @@ class KeyValueStore:
         self._tenant = tenant
 
     def get(self, topic: str, key: Any) -> Any:
-        """None if there is no such record."""
+        """Read a record's value, or None if there is no such record."""
         with self._database.read() as connection:
             return kv.recall(connection, self._tenant, topic, key)
 

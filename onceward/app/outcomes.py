@@ -43,7 +43,7 @@ class _Found:
 
 
 def read_outcome(ledger: Ledger, request: ApprovalView, seq: int, viewer: str | None) -> ApprovalOutcome:
-    """`seq` is the request's place in its run. A role lets `viewer` see a private run's request, and nothing after."""
+    """Read what became of the call of the request at fact `seq`. Of another's private run, `viewer` gets no details."""
     reader = _Reader(ledger, request, seq)
     found, snapshot = reader.find(), reader.snapshot
     shown = viewer is None or snapshot.private_to() in (None, viewer)
@@ -81,7 +81,7 @@ class _Reader:
         return _Found("not_run" if status == "void" else status)
 
     def next_request(self) -> int | None:
-        """One for a call that was asked for after this was."""
+        """The number of an open request for a call that was made after this request."""
         later = (call for call in self.snapshot.state.calls.values() if call.reply_seq > self._seq)
         return next((call.open_request.number for call in later if call.open_request), None)
 
@@ -126,7 +126,7 @@ class _Reader:
 
 
 def _failure(later: Iterator[f.Fact]) -> str | None:
-    """Up to the next request or message, from where on the run follows someone else's word."""
+    """Describe a later write that failed. The search ends at the next request or message, which is a new decision."""
     writes: dict[int, str] = {}
     failure = None
     for fact in islice(later, _LOOK_AHEAD):

@@ -32,7 +32,7 @@ def has_pages(store: BlobFiles, tenant: str, file: File) -> bool:
 
 
 def draw_page(store: BlobFiles, tenant: str, file: File, number: int) -> Page:
-    """Raises ConflictError with the cause, in words that follow "it cannot be shown, because"."""
+    """Render a page. A ConflictError gives the cause, in words that follow "it cannot be shown, because"."""
     if (media_type := _media_type(store, tenant, file)) is None:
         raise ConflictError("it is neither a PDF nor a picture")
     if file.size > LARGEST_FILE:

@@ -25,7 +25,7 @@ def in_production() -> bool:
 
 
 def check_production(settings: Settings, client: "inngest.Inngest | None", *, local: bool, dev: bool) -> None:
-    """Names every fault at once, since each try costs a deploy."""
+    """Refuse settings that are unsafe in production. Every fault is named at once, since each try costs a deploy."""
     if not in_production():
         return
     if faults := [*_engine_faults(client, local, dev), *_storage_faults(settings)]:
@@ -33,7 +33,7 @@ def check_production(settings: Settings, client: "inngest.Inngest | None", *, lo
 
 
 def check_signing_keys(client: "inngest.Inngest") -> None:
-    """In production or not. The SDK would check signatures against an empty key, with which anyone can sign."""
+    """Refuse an empty signing key, in production or not. The SDK would accept it, and anyone could then sign."""
     if not client.is_production:
         return
     if not key_material(client.signing_key):

@@ -16,7 +16,7 @@ _SECONDS = 60  # A cold start, and the 30 s that the SDK gives Inngest.
 
 
 def sync(address: str) -> str:
-    """Returns the endpoint. An address with no path gets the usual one."""
+    """Sync the app served at `address`, and return its endpoint. An address with no path gets the default one."""
     url = _endpoint(address)
     failure = f"The sync of {redact(str(url))} failed"
     try:
@@ -44,7 +44,7 @@ def _endpoint(address: str) -> httpx.URL:
 
 
 def _signature() -> dict[str, str]:
-    """As Inngest signs a request, here one with no body."""
+    """The header with which Inngest would sign a request that has no body."""
     if (key := setting("INNGEST_SIGNING_KEY")) is None:
         return {}
     now = str(int(time.time()))

@@ -68,7 +68,7 @@ class Run(Generic[Output]):
 
     @property
     def title(self) -> str:
-        """One line for people."""
+        """A one-line title for people."""
         return self.snapshot().started.shown_title
 
     @property
@@ -94,7 +94,7 @@ class Run(Generic[Output]):
 
     @property
     def usage(self) -> Usage:
-        """Its descendants' included."""
+        """What the run and its descendants have used."""
         return self.snapshot().usage
 
     @property
@@ -163,7 +163,7 @@ class Run(Generic[Output]):
         return self.snapshot().draft()
 
     def describe(self, *, brief: bool = False) -> dict[str, Any]:
-        """As JSON. `brief` leaves out the output and the calls."""
+        """The run as JSON. `brief` leaves out the output and the calls."""
         return (self.snapshot().summary() if brief else self.snapshot().view()).model_dump()
 
     def snapshot(self) -> RunSnapshot:
@@ -377,7 +377,7 @@ class Run(Generic[Output]):
             return False
 
     def _authorize_call(self, snapshot: RunSnapshot, number: int, actor: str | None, act: Act) -> Call | None:
-        """Returns the call, unless it is settled."""
+        """Authorize an act on a call by the call's rules. Returns the call, or None if it is settled."""
         call, runtime = snapshot.state.calls.get(number), self._services.runtime
         rules = rules_for(runtime, snapshot.row, call.tool, snapshot.rules(call), call.undoes) if call else []
         authorize(runtime, snapshot.row, optional_actor(actor), act, rules)

@@ -58,7 +58,7 @@ logger = logging.getLogger("onceward")
 def open_catalogs(
     agents: Sequence[Agent], database: Database, credentials: Callable[[], Credentials | None]
 ) -> dict[str, OpenCatalog]:
-    """Agents that share a catalog share its connections."""
+    """Open each agent's catalog, by the agent's names. Agents that share a catalog share its connections."""
     opened: dict[Catalog, OpenCatalog] = {}
     by_agent: dict[str, OpenCatalog] = {}
     for agent in agents:
@@ -90,7 +90,7 @@ def find_tool(
 
 
 def sandboxes_of(agents: Sequence[Agent]) -> dict[Sandbox, Agent]:
-    """Each with an agent that uses it."""
+    """Map each sandbox to one agent that uses it."""
     return {
         tool.sandbox: agent
         for agent in agents
@@ -100,7 +100,7 @@ def sandboxes_of(agents: Sequence[Agent]) -> dict[Sandbox, Agent]:
 
 
 class Sandboxes:
-    """Checked against the settings, and swept of what dead workers left running."""
+    """Validates the sandboxes' settings, and periodically ends those that dead workers left running."""
 
     def __init__(self, agents: Sequence[Agent], ledger: Ledger) -> None:
         sandboxes = sandboxes_of(agents)
@@ -216,7 +216,7 @@ class Services:
             self.local.open()
 
     def take_over(self, run_ids: Sequence[str]) -> None:
-        """Enqueue now what the sweep would in a while: runs that a local process which is gone left running."""
+        """Enqueue the runs that a dead local process left running, without waiting for the sweep."""
         self.work()
         if self.is_local:
             rows = [self.ledger.row(run_id) for run_id in run_ids if not self.local.holds(run_id)]
@@ -263,7 +263,7 @@ class Services:
         threads.dismiss_idle()
 
     def _dashboard_page(self) -> str | None:
-        """Only for a dev server is the address at which the app reaches Inngest also the one at which people do."""
+        """The URL prefix of a run in Inngest's dashboard. Only a dev server has its dashboard at its API's address."""
         if origin := setting("ONCEWARD_DASHBOARD_URL"):
             return f"{origin.rstrip('/')}/run?runID="
         if urlsplit(self.client.api_origin).hostname == "api.inngest.com":
@@ -293,7 +293,7 @@ class Services:
         threading.Thread(target=self._close_at_exit, name="onceward-exit", daemon=False).start()
 
     def _close_at_exit(self) -> None:
-        """A step cut off at exit would be an unknown outcome. `atexit` comes too late: it may start no threads."""
+        """Drain at exit, since a step cut off has an unknown outcome. `atexit` is too late: it may start no threads."""
         main = threading.main_thread()
         while main.is_alive() and not self._closed:
             main.join(0.2)
@@ -319,7 +319,7 @@ def open_blobs(place: str) -> Blobs:
 
 
 def drain_on_sigterm(services: Services) -> None:
-    """A WSGI server that is told to stop waits for its requests. This shortens them."""
+    """Drain on SIGTERM, which shortens the requests that a stopping WSGI server waits for."""
 
     def drain() -> None:
         if not services.steps.draining:
@@ -331,7 +331,7 @@ def drain_on_sigterm(services: Services) -> None:
 
 @contextmanager
 def streams_ending_on_signal(services: Services) -> Iterator[None]:
-    """An ASGI server that is told to stop ends the lifespan only once its last response has ended."""
+    """End event streams on SIGINT or SIGTERM. An ASGI server ends the lifespan only after its last response."""
     with ExitStack() as stack:
         stack.callback(setattr, services, "host_is_stopping", False)
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -340,7 +340,7 @@ def streams_ending_on_signal(services: Services) -> Iterator[None]:
 
 
 def _act_on_signal(number: int, act: Callable[[], None]) -> Callable[[], None]:
-    """Ahead of the server's own handler. Returns what takes that back."""
+    """Call `act` before the server's own handler of a signal. Returns a function that restores that handler."""
     servers_own = signal.getsignal(number)
     # With no handler to pass the signal on to, catching it would leave a process that never stops.
     if not callable(servers_own) or threading.current_thread() is not threading.main_thread():

@@ -28,12 +28,12 @@ class ScheduleRunner:
         self._next = [0.0] * len(self._schedules)
 
     def crons(self) -> list[Cron]:
-        """By the time of day alone, since Inngest reads the other three fields differently. `tick` decides."""
+        """Inngest crons by time of day only, since Inngest reads the other three fields differently. `tick` filters."""
         times = {" ".join([f"TZ={x.timezone}", *x.cron.split()[:2], "* * *"]) for _, x in self._schedules}
         return [Cron(f"onceward-schedule-{fingerprint(each)[:8]}", each, self.tick) for each in sorted(times)]
 
     def tick(self, due: float | None = None) -> None:
-        """`due` is when Inngest's timer was set for. That tick counts even for a schedule that no sweep has seen."""
+        """Start the runs that are due. `due` is the time of Inngest's cron, and counts even before the first sweep."""
         now = max(self._ledger.now(), due or 0) if self._schedules else 0
         since = now if due is None else due // 60 * 60 - 1
         for index, (agent, schedule) in enumerate(self._schedules):
@@ -49,7 +49,7 @@ class ScheduleRunner:
                     self._next[index] = now + _PAUSE_AFTER_A_FAULT
 
     def _catch_up(self, agent: Agent, schedule: Schedule, since: float, now: float) -> float:
-        """Returns when to look again."""
+        """Start a run for each tick that is due, and return when to check again."""
         database, names = self._ledger.database, [f"{name} {schedule.label}" for name in agent.names]
         last, oldest = last_tick(database, schedule.tenant, names, since), now - seconds(schedule.catch_up)
         if next(schedule.ticks_after(last)).timestamp() <= oldest:

@@ -23,7 +23,7 @@ _Ending = f.CallSettled | f.DoubtCleared | f.OutcomeContradicted
 
 
 def latest_writes(ledger: Ledger, run: RunRow, projected: Transition) -> list[SentWrite]:
-    """Of the run and its descendants, newest first."""
+    """The latest writes of the run and its descendants, newest first."""
     below = bool(projected.state.children_started)
     with ledger.database.read() as connection:
         places = queries.latest_facts(connection, run, f.IntentRecorded.kind, _ATTEMPTS_READ, descendants=below)

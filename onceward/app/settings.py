@@ -29,7 +29,7 @@ _WITH_SECRETS = re.compile(r"(ONCEWARD|ANTHROPIC|OPENAI|INNGEST|OTEL)_\w*(URL|EN
 
 
 def load_env_file() -> None:
-    """Into the environment, where the SDKs look too. What is already set there wins."""
+    """Load `.env` into the environment, where the SDKs look too. A variable that is already set wins."""
     path = Path(".env")
     if not path.is_file():
         return
@@ -41,7 +41,7 @@ def load_env_file() -> None:
 
 
 def setting(name: str) -> str | None:
-    """If it holds a secret, that is masked from now on."""
+    """Read a variable, or None if it is empty. A secret in it is masked from now on."""
     if not (value := os.environ.get(name, "").strip()):
         return None
     if _SECRETS.fullmatch(name):
@@ -76,7 +76,7 @@ class Settings:
     def load(
         cls, home: str | Path | None, database_url: str | None, blobs: str | Path | None, prices: Mapping[str, Price]
     ) -> "Settings":
-        """Arguments win over variables."""
+        """Read the settings. Arguments win over variables."""
         load_env_file()
         for name in list(os.environ):  # A tool may quote a secret before the part that uses it has read it.
             setting(name)

@@ -25,7 +25,7 @@ class SentSignal:
 
 
 def send_signal(services: Services, run_id: str, signal: f.Fact, key: str | None = None) -> SentSignal:
-    """A signal with a `key` that this run has had before is dropped."""
+    """Commit a signal to a run's inbox, and wake the run. One whose `key` the run has had before is dropped."""
     with services.ledger.lock(run_id) as run:
         before = run.projected_state().state
         new = key is None or first_time(run.connection, run.row.tenant, run_id, key)
@@ -40,7 +40,7 @@ def send_signal(services: Services, run_id: str, signal: f.Fact, key: str | None
 
 
 def _reopening(services: Services, run: RunTransaction, state: State, message: f.MessageReceived) -> f.Fact:
-    """Turns and time start afresh. Tokens and dollars do not: they limit what a whole conversation may cost."""
+    """Give a message to an ended run new turns and a new deadline. Tokens and dollars limit the whole conversation."""
     if (agent := services.runtime.agents.get(run.row.agent)) is None:
         return message
     turns = None
@@ -59,7 +59,7 @@ def _marked_early(state: State, signal: f.Fact) -> f.Fact:
 
 
 def _accepts(run: RunTransaction, state: State, signal: f.Fact) -> bool:
-    """False if the signal would change nothing and is harmless. Raises if it cannot be accepted."""
+    """Whether to record the signal: False if it is harmless and changes nothing. Raises if it is refused."""
     run_id = run.row.id
     if run.row.erased_at:
         raise ConflictError(f"{run_id} has ended and been erased. Start a new run.")

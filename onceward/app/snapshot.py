@@ -126,12 +126,12 @@ class RunSnapshot:
 
     @property
     def caught_up(self) -> bool:
-        """A worker has recorded all that is known."""
+        """Whether a worker has recorded every signal in the inbox."""
         return not self.unread
 
     @property
     def parked(self) -> bool:
-        """No worker has anything to do for it or its descendants just now."""
+        """Whether no worker has anything to do for the run or its descendants just now."""
         return self.caught_up and isinstance(self.decision, Wait) and not self._activity[0]
 
     @property
@@ -142,7 +142,7 @@ class RunSnapshot:
 
     @property
     def at_rest(self) -> bool:
-        """It has ended, or nothing more will happen until somebody outside acts."""
+        """Whether the run has ended, or nothing more will happen until somebody outside acts."""
         if self.ended:
             return self.caught_up and not self._activity[0]
         return self.parked and self.wakes_at is None
@@ -178,7 +178,7 @@ class RunSnapshot:
         return output
 
     def outcome(self, number: int) -> f.CallSettled | f.DoubtCleared | None:
-        """The latest word on a call's result. It reads the whole history."""
+        """The latest fact that gives a call's result. This reads the whole history."""
         facts = (*(entry.fact for entry in self._ledger.journal.entries(self.row)), *self.unread)
         found = [x for x in facts if isinstance(x, f.CallSettled | f.DoubtCleared) and x.call == number]
         return found[-1] if found else None
@@ -187,12 +187,12 @@ class RunSnapshot:
         return [self._open_call(call) for call in self.state.calls.values()]
 
     def open_call(self, call: str) -> CallView | None:
-        """One of its own, by id. None once it is settled."""
+        """One of the run's own open calls, by id. None once it is settled."""
         found = self.state.calls.get(split_call_id(call)[1])
         return self._open_call(found) if found else None
 
     def children(self, limit: int) -> list[RunSummary]:
-        """Those in trouble first, then those at work, then the latest."""
+        """The run's children: those in trouble first, then those at work, then the latest."""
         if not self.has_children:
             return []
         with self._ledger.database.read() as connection:
@@ -207,7 +207,7 @@ class RunSnapshot:
         return {status: found[status] for status in _TROUBLE_FIRST if status in found}
 
     def unresolved(self) -> list[CallView]:
-        """Its own and its descendants'. A pending write is only unresolved once nothing waits for its result."""
+        """The tree's writes with an unknown outcome. A pending write counts only once nothing waits for its result."""
         snapshots = [self, *(RunSnapshot(self._ledger, row.id) for row in self.descendants(queries.with_doubts))]
         return [
             snapshot._open_call(call)
@@ -239,7 +239,7 @@ class RunSnapshot:
         return latest_writes(self._ledger, self.row, self._projected_state)
 
     def needs(self) -> list[Need]:
-        """Its own and its descendants'. Children that share a budget have one need between them."""
+        """The needs of the run and its descendants. Children that share a budget have one need between them."""
         in_doubt = [RunSnapshot(self._ledger, row.id) for row in self.descendants(queries.with_doubts)]
         return list({need.id: need for each in (*self.blockers(), *in_doubt) for need in each.own_needs()}.values())
 
@@ -276,7 +276,7 @@ class RunSnapshot:
         return read_draft(self._ledger.database, self.row)
 
     def workspace(self, seq: int | None = None) -> Files:
-        """As it is now, or as the fact numbered `seq` wrote it."""
+        """The run's files as they are now, or as the fact numbered `seq` left them."""
         manifest = self.state.workspace if seq is None else _manifest_of(self.entry(seq))
         return open_workspace(self._ledger.blobs, self.row.tenant, manifest)
 
@@ -287,7 +287,7 @@ class RunSnapshot:
         return [files[path] for path in paths if path in files]
 
     def new_files(self) -> list[File]:
-        """Those that its latest calls wrote since the last message, and that it still has. Newest first."""
+        """The files that its latest calls wrote since the last message, and that it still has, newest first."""
         if not self.state.workspace:
             return []
         since = max(self._latest(f.MessageReceived, 1), default=0)
@@ -305,7 +305,7 @@ class RunSnapshot:
         return {name: self._ledger.load(self.row.tenant, part) for name, part in self._contents(seq).items()}
 
     def private_to(self) -> str | None:
-        """Its owner, if it is private now. Ask after reading: a run becomes private before it holds anything so."""
+        """The owner, if the run is private now. Call this after reading: it turns private before it gets such data."""
         return self._ledger.owner_of(self.row)
 
     @property
@@ -315,7 +315,7 @@ class RunSnapshot:
 
     @property
     def version(self) -> str:
-        """Changes when the run does. A descendant moves without changing it."""
+        """A digest that changes when the run does, but not when a descendant does."""
         return fingerprint(self.row.seq, self.row.unread, self.row.segment, self.state.seq, self.status)
 
     @property
@@ -324,7 +324,7 @@ class RunSnapshot:
 
     @property
     def changes_unseen(self) -> bool:
-        """Its views may change while its `version` does not: a descendant moves, a worker dies, a request escalates."""
+        """Whether its views can change with the same `version`: by a descendant, a dead worker or an escalation."""
         calls = self.state.calls.values()
         escalates = any(call.open_request and call.open_request.rule.escalate_to for call in calls)
         below = self.has_children and not self.row.erased_at
@@ -398,7 +398,7 @@ class RunSnapshot:
         return check_senders(self._ledger, self.row, call, self._fact)
 
     def rules(self, call: Call) -> list[f.Rule]:
-        """Those under which it was sent, or asked about since."""
+        """The approval rules under which a call was sent, or has been put before a person since."""
         sent = self._fact(call.intent_seq).rules if call.intent_seq else ()
         rules = [*sent, *([call.request.rule] if call.request else [])]
         return [*rules, *(x.model_copy(update={"role": x.escalate_to}) for x in rules if x.escalate_to)]
@@ -445,7 +445,7 @@ class RunSnapshot:
         )
 
     def _latest(self, kind: type[f.Fact], limit: int) -> list[int]:
-        """The places of its latest facts of one kind, newest first."""
+        """The sequence numbers of the run's latest facts of one kind, newest first."""
         with self._ledger.database.read() as connection:
             found = queries.latest_facts(connection, self.row, kind.kind, limit)
         return [seq for _, seq, _ in found if seq <= self.row.seq]
@@ -489,7 +489,7 @@ class TimelineTail:
         self._seen, self._read_at = {}, 0
 
     def read(self, snapshot: RunSnapshot) -> list[TimelineEntry]:
-        """Oldest first. `snapshot` is a fresh one of the same run."""
+        """Return the new entries, oldest first. `snapshot` is a fresh one of the same run."""
         # A commit's time is taken before it lands, hence the overlap.
         since, self._read_at = self._read_at - 60, self._ledger.now()
         moved = snapshot.descendants(lambda connection, run: queries.changed_since(connection, run, since))

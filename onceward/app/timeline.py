@@ -27,13 +27,13 @@ def read_entries(
 
 
 def in_order_of_time(entries: Iterable[TimelineEntry]) -> Iterator[TimelineEntry]:
-    """Every commit empties the inbox, so an act is out of place only among the facts that were recorded with it."""
+    """Sort entries by time within each commit. That is enough, because every commit empties the inbox."""
     for _, together in groupby(entries, lambda entry: (entry.recorded_at, entry.hash is None)):
         yield from sorted(together, key=lambda entry: entry.at)
 
 
 class _Calls:
-    """Most facts name a call only by its number. Earlier ones tell its tool, its arguments and its rules."""
+    """The tool, arguments and rules of each call, gathered from earlier facts: most facts give only its number."""
 
     def __init__(self) -> None:
         self.tools: dict[int, str] = {}

@@ -65,7 +65,7 @@ class Tokens:
             return [_read(row) for row in connection.execute(query.order_by(_tokens.created_at))]
 
     def revoke(self, token_id: str) -> bool:
-        """False if there is no such token. Of two who use up one link at once, exactly one gets True."""
+        """Delete a token and those made from it; False if there is none. Of two concurrent calls, one gets True."""
         if not (token_id.isascii() and token_id.isprintable()):
             return False
         with self._database.write() as connection:

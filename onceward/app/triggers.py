@@ -54,7 +54,7 @@ class NoRunYet(ConflictError):
 def receive(
     app: Application, agent: Agent, source: str, handle: Handler | None, delivery: Delivery, tenant: str
 ) -> list[dict[str, Any]]:
-    """What was done, as JSON. All of it is committed by the time this returns.
+    """Take the actions that a delivery asks for, and return them as JSON. All are committed when this returns.
 
     An action that cannot be taken is never acknowledged, and holds up no other: it raises once the rest are done.
     """
@@ -102,7 +102,7 @@ def _interpret(source: str, handle: Handler | None, delivery: Delivery, tenant: 
 
 
 def _times_taken(app: Application, agent: Agent, actions: list[_Action]) -> Iterator[float]:
-    """For those that were taken before. An earlier version dated no delivery, so the run's own times stand in."""
+    """Yield when any action was taken before. An earlier version dated no delivery, so the run's times are used."""
     for action, once, tenant in actions:
         with suppress(InvalidInputError):  # It is refused when its turn comes.
             if action.once is None and (found := app.find(agent, action.key or once, tenant=tenant)):
@@ -179,7 +179,7 @@ def _receive_event(
 
 
 def _decide(app: Application, data: Mapping[str, Any]) -> dict[str, Any]:
-    """A refusal is the function's result, where the dashboard shows it: trying again would not change it."""
+    """Apply a decision event. A refusal is returned for the dashboard, not raised: a retry would not change it."""
     try:
         if not isinstance(data.get("approval"), str) or not isinstance(data.get("approved"), bool):
             raise InvalidInputError('The event needs "approval" (its id), "approved" (true or false) and "actor".')

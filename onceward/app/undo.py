@@ -12,7 +12,7 @@ from onceward.state import facts as f
 
 
 def request_undo(services: Services, run_id: str, request: f.UndoRequested) -> list[Write]:
-    """The writes that stand to be undone, newest first. With none, and none on their way, nothing is recorded."""
+    """Request an undo, and return the writes to be undone, newest first. With nothing to undo, nothing is recorded."""
     snapshot = RunSnapshot(services.ledger, run_id)
     if snapshot.row.erased_at:
         raise ConflictError(f"{run_id} has been erased, and with it the arguments that an undo would need.")
@@ -28,7 +28,7 @@ def request_undo(services: Services, run_id: str, request: f.UndoRequested) -> l
 
 
 def _check_undone(services: Services, write: str) -> None:
-    """Raises the reason why it cannot be undone, unless that is that it has been."""
+    """Raise the reason why a write cannot be undone, unless it has been undone already."""
     run_id, number = split_call_id(write)
     snapshot = RunSnapshot(services.ledger, run_id)
     if not 0 < number <= snapshot.state.calls_made:

@@ -13,7 +13,7 @@ from onceward.app.views import UsageReport, UsageTotal
 
 def report(runtime: AgentRuntime, days: range, rows: Sequence[Row[Any]]) -> UsageReport:
     def agent_of(row: Row[Any]) -> str:
-        """Under today's name."""
+        """The agent's current name, for a row that may hold an alias."""
         known = runtime.agents.get(row.agent)
         return known.name if known else str(row.agent)
 

@@ -113,7 +113,7 @@ class SentWrite(View):
 
     @property
     def outcome(self) -> str:
-        """In words."""
+        """The write's status in words."""
         if self.status == "done" and self.exit_code:
             return f"Exited with {self.exit_code}"
         words = {"sending": "Being sent", "pending": "Awaits its result", "retrying": "Not done yet"}
@@ -209,7 +209,7 @@ class ListedRun(RunSummary):
 
     @property
     def troubles(self) -> list[str]:
-        """Those counts in words."""
+        """The counts of unresolved writes, failed writes and failed children, in words."""
         return [
             f"{count(number, noun)} {what}"
             for number, noun, what in (
@@ -386,11 +386,11 @@ class TimelineEntry(View):
 
     @property
     def is_act(self) -> bool:
-        """It came from outside the run."""
+        """Whether the fact came from outside the run, through the inbox."""
         return bool(self.data.get("accepted_at") or self.data.get("answered_at"))
 
     def public(self) -> "TimelineEntry":
-        """Without a provider's own blocks, and without the seed of the idempotency keys."""
+        """A copy without a provider's own blocks, and without the seed of the idempotency keys."""
         data = {name: value for name, value in self.data.items() if name not in ("raw", "nonce")}
         return self.model_copy(update={"data": data})
 
@@ -540,7 +540,7 @@ class Pause:
 
     @property
     def covers(self) -> str:
-        """In words."""
+        """The pause's scope in words."""
         parts = (("of", self.tool), ("by", self.agent), ("in", self.run), ("for the tenant", self.tenant))
         return " ".join(["every write", *(f"{word} {name}" for word, name in parts if name)])
 

@@ -111,7 +111,7 @@ def install(project: Path, target: Path, machine: str, without: Collection[str])
 
 
 def requirements(project: Path, without: Collection[str] = ()) -> list[str]:
-    """Onceward's and the project's. Onceward itself is copied from this process, and never asked of an index."""
+    """List Onceward's requirements and the project's. Onceward itself is copied from this process, never downloaded."""
     from packaging.utils import canonicalize_name
 
     for name in set(without) - set(OPTIONAL):
@@ -226,7 +226,7 @@ def _add_project(root: Path, project: Path, own: set[Path]) -> None:
 
 
 def _compile(root: Path, own: set[Path]) -> None:
-    """Lambda's folder is read-only, so without bytecode every cold start would compile all that it imports."""
+    """Compile to bytecode. Lambda's folder is read-only, so otherwise every cold start would compile its imports."""
     unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH  # A zip keeps no exact times to check it by.
     for source in list(root.rglob("*.py")):
         name = source.relative_to(root)
@@ -259,7 +259,7 @@ def _measure(root: Path) -> int:
 
 
 def _zip(root: Path, artifact: Path) -> None:
-    """With no times, so that the same code gives the same bytes, and readable whatever the umask was."""
+    """Write the zip with no times and fixed modes, so that the same code gives the same bytes whatever the umask."""
     artifact.parent.mkdir(exist_ok=True)
     with zipfile.ZipFile(artifact, "w") as archive:
         for path in sorted(filter(Path.is_file, root.rglob("*"))):

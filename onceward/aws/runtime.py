@@ -108,8 +108,9 @@ def guarded(handle: LambdaHandler) -> LambdaHandler:
 
 
 def _finish_threads() -> None:
-    """A write that timed out, once frozen, could wake in a later invocation and be sent after its look-up said no.
+    """Wait for the running threads, and end the process if any is left.
 
+    A write that timed out, once frozen, could wake in a later invocation and be sent after its look-up said no.
     A thread cannot be ended, but the process can. All that it did is committed, so Inngest's retry repeats nothing.
     """
     if running := threads.finish(min(_THREAD_TIMEOUT, time_left() - _TIME_TO_ANSWER)):
@@ -132,7 +133,7 @@ def serve(routes: "flask.Flask | flask.Blueprint") -> LambdaHandler:
 
 
 def send_events(events: Sequence[Event]) -> list[str]:
-    """For `web`, in place of the SDK, whose five attempts ignore the time left and so can outlast the gateway.
+    """Send events for `web`. The SDK is not used: its five attempts ignore the time left, and can outlast the gateway.
 
     An event may be lost or repeated, since the ledger holds what it announces.
     """

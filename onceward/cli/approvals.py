@@ -107,7 +107,7 @@ def outcome(
 def _answer(
     screen: Screen, ids: Sequence[str], actor: str, tenant: str | None, act: Callable[[ApprovalRequest], object]
 ) -> int:
-    """A mistyped id stops everything before the first answer. A refusal holds up no other."""
+    """Answer each request. A mistyped id stops everything before the first answer; a refusal holds up no other."""
     answered: list[dict[str, Any]] = []
     refused: list[tuple[str, OncewardError]] = []
     with open_app() as app:

@@ -74,7 +74,7 @@ def parse_object(text: str, what: str) -> dict[str, Any]:
 
 @contextmanager
 def open_app(*, client_only: bool = True) -> Iterator[Onceward]:
-    """A client-only app reads and records, and starts no local engine. What the user's code prints is not output."""
+    """Load the app, and close it after. A client-only app starts no local engine. The user's prints go to stderr."""
     with redirect_stdout(sys.stderr):
         app = load_app()
         app._services.local.client_only = client_only

@@ -55,7 +55,7 @@ def dev(
 
 
 def _serve(screen: Screen, listener: socket.socket, actor: str, tenant: str, reloader: Reloader | None) -> bool:
-    """Until Ctrl-C, or until the code has changed, which is True."""
+    """Serve until the code changes, which returns True, or until Ctrl-C, which returns False."""
     from onceward.cli.server import DevServer, address_of, sync_and_sweep
 
     address, changed = address_of(listener), threading.Event()

@@ -67,7 +67,7 @@ def describe_files(files: Sequence[File]) -> list[dict[str, Any]]:
 
 
 def list_files(screen: Screen, files: Sequence[File]) -> None:
-    """A name is never wrapped, so that it can be pasted."""
+    """Print each file's size and name. A name is never wrapped, so that it can be pasted."""
     screen.lines(Text.assemble((f"{spoken_size(each.size):>11}  ", "dim"), one_line(each.path)) for each in files)
 
 
@@ -83,7 +83,7 @@ def show_file_summary(screen: Screen, run: Run) -> None:
 
 
 def path_inside(folder: Path, name: str) -> Path:
-    """Names come from untrusted code. They have no `..`, but a link already in the folder could lead out of it."""
+    """Join a name from untrusted code to `folder`. It has no `..`, but a link in the folder could lead out of it."""
     target = folder / name
     if not Path(os.path.realpath(target.parent)).is_relative_to(os.path.realpath(folder)):
         raise ConflictError(f"{target} would be outside {folder}, through a link. Nothing was saved.")
@@ -91,7 +91,7 @@ def path_inside(folder: Path, name: str) -> Path:
 
 
 def save(run: Run, targets: Mapping[str, Path], *, force: bool) -> None:
-    """Every target is checked before the first is written."""
+    """Save a run's files to disk. Every target is checked before the first is written."""
     for target in targets.values():
         _check(target, force)
     for name, target in targets.items():

@@ -22,7 +22,7 @@ Item = TypeVar("Item", bound=_Identified)
 
 
 def filtered_by(definition: type) -> Callable[[Command], Command]:
-    """The command takes them as `**filters`."""
+    """Add a list's filters to a command as options, which the command takes as `**filters`."""
 
     def declare(command: Command) -> Command:
         signature = inspect.signature(command)

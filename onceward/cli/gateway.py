@@ -60,14 +60,14 @@ def mcp(
 
 
 def _assistant(given: str | None) -> str:
-    """The person who is logged in is the only approver, and nobody may approve their own call."""
+    """The caller's name. It must differ from the login name: that is the only approver, who cannot self-approve."""
     if (actor := actor_of(given or _ASSISTANT)) == actor_of(None):
         raise InvalidInputError(f"{actor!r} approves these calls, and so cannot make them. Choose another with --as.")
     return actor
 
 
 def _listen(home: Path) -> socket.socket:
-    """Each ledger has its own port, so that a link still works after a restart."""
+    """Listen on a port derived from the ledger's folder, so that a link still works after a restart."""
     from onceward.cli.server import listen
 
     try:
@@ -77,7 +77,7 @@ def _listen(home: Path) -> socket.socket:
 
 
 def _serve_console(app: Onceward, listener: socket.socket, tenant: str) -> None:
-    """No sign-in link is printed, as `dev` does: the client reads all that this process writes."""
+    """Serve the console. Unlike `dev`, print no sign-in link: the MCP client reads all that this process writes."""
     from onceward.cli.server import DevServer, address_of
 
     address = address_of(listener)

@@ -44,7 +44,7 @@ class Screen:
 
     @property
     def interactive(self) -> bool:
-        """Somebody is there to see a question and answer it."""
+        """Whether somebody is at the terminal to see a question and answer it."""
         return not self.as_json and self.is_terminal and sys.stdin is not None and sys.stdin.isatty()
 
     def json(self, value: Any) -> None:
@@ -63,7 +63,7 @@ class Screen:
         self.say(text, style)
 
     def commands(self, *commands: str) -> None:
-        """Never wrapped, so that each can be pasted."""
+        """Print commands without wrapping, so that each can be pasted."""
         self.lines(Text(f"  {one_line(command)}", "green") for command in commands)
 
     def value(self, value: Any) -> None:
@@ -75,7 +75,7 @@ class Screen:
             self.lines(lay_out(value, self.width))
 
     def ask(self, question: str) -> str:
-        """Raises EOFError at the end of input."""
+        """Ask a question, and return the answer. Raises EOFError at the end of input."""
         self._console.print(styled(f"{question} ", "bold"), end="")
         if not (line := sys.stdin.buffer.readline()):
             self.say()
@@ -84,7 +84,7 @@ class Screen:
 
 
 def warn(text: str, style: str = "yellow") -> None:
-    """On standard error, with or without --json."""
+    """Print to standard error, with or without --json."""
     Console(file=sys.stderr, soft_wrap=True).print(styled(text, style))
 
 
@@ -206,7 +206,7 @@ def _rows(value: Mapping[str, Any], width: int) -> Iterator[Text]:
 
 
 def _table(items: Sequence[Mapping[str, Any]], width: int) -> list[Text] | None:
-    """None unless it fits without splitting a word. Cells are `Text`, in which rich reads no markup."""
+    """Lay out a table, or None unless it fits without splitting a word. Cells are `Text`, so rich reads no markup."""
     keys = list(dict.fromkeys(key for item in items for key in item))
     rows = [[Text(_scalar_text(item.get(key, "")).expandtabs(4)) for key in keys] for item in items]
     table = Table(box=None, padding=(0, _GAP, 0, 0), header_style="cyan")

@@ -60,7 +60,7 @@ def init(
 
 
 def _with_service_name(stack: bytes, folder: Path) -> bytes:
-    """Two projects under one service name would deploy over each other."""
+    """Name the service after the folder. Two projects under one service name would deploy over each other."""
     words = "-".join(re.findall("[a-z0-9]+", folder.resolve().name.lower()))
     name = f"onceward-{words}"[:30].rstrip("-")
     return stack.replace(b"service: onceward", f"service: {name}".encode(), 1)
@@ -73,7 +73,7 @@ def _files(folder: Path) -> dict[Path, Path]:
 
 
 def _example_files() -> dict[Path, Path]:
-    """The wheel carries the service inside `example`. In a checkout it is at the repository's root."""
+    """The example project's files. The wheel has the service inside `example`, and a checkout has it at the root."""
     root = _CLI / "example" if (_CLI / "example" / _SERVICE[0]).is_dir() else _CLI.parents[1]
     basics = {name: x for name, x in _files(_CLI / "starter").items() if name.parts[0] not in _STARTER_ONLY}
     service = {part / name: path for part in _SERVICE for name, path in _files(root / part).items()}
@@ -81,7 +81,7 @@ def _example_files() -> dict[Path, Path]:
 
 
 def _check_no_overwrite(folder: Path, names: list[Path]) -> None:
-    """Before the first write, so that a refusal leaves nothing behind."""
+    """Refuse to overwrite anything. Call it before the first write, so that a refusal leaves nothing behind."""
     taken = {folder / name for name in names if os.path.lexists(folder / name)}
     parents = {folder / parent for name in names for parent in name.parents}
     taken |= {parent for parent in parents if os.path.lexists(parent) and not parent.is_dir()}

@@ -186,7 +186,7 @@ class Prompts:
                 self._skipped.add(call.id)
 
     def _choose(self, choices: Sequence[str]) -> str:
-        """There is no default, so a stray Enter decides nothing."""
+        """Ask until one of `choices` is given. There is no default, so a stray Enter decides nothing."""
         question = ", ".join(f"[{choice[0]}]{choice[1:]}" for choice in choices) + "?"
         while True:
             answer = self._screen.ask(question).lower()

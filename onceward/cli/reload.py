@@ -30,7 +30,7 @@ class Reloader:
         threading.Thread(target=watching, name="onceward-reload", daemon=True).start()
 
     def wait_for_any_change(self) -> None:
-        """After a failed import, nobody knows which files the app is made of."""
+        """Wait for a change to any source file. After a failed import, the app's own files are not known."""
         self._wait_for(self._sources)
 
     def restart(self, port: int) -> NoReturn:

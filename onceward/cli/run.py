@@ -96,7 +96,7 @@ def follow(run_id: RunId, actor: As = None, tenant: OnlyTenant = None, json: Jso
 
 
 def _read_input() -> str:
-    """Less the final newline, so that `echo text |` and the argument `text` are the same input."""
+    """Read standard input without its final newline, so that `echo text |` equals the argument `text`."""
     try:
         return sys.stdin.buffer.read().decode("utf-8-sig").removesuffix("\n").removesuffix("\r")
     except UnicodeDecodeError:
@@ -121,7 +121,7 @@ class Follower:
         screen.say(f"{'Started' if new else 'Following'} {run.id} of {run.agent}{past}", "bold")
 
     def follow(self) -> int:
-        """Returns the exit code."""
+        """Follow the run until it ends or waits, and return the exit code."""
         try:
             view = self._watch().view()
         except KeyboardInterrupt:
@@ -241,7 +241,7 @@ def _files_of(option: str) -> Iterator[tuple[str, Path]]:
 
 
 def _files_in(folder: Path) -> list[Path]:
-    """A folder may hold `.env`, or a link to anywhere. Nobody should hand those to an agent by accident."""
+    """List a folder's files. Hidden ones, such as `.env`, and links are left out: no agent gets them by accident."""
     files: list[Path] = []
     left_out, folders = [], [folder]
     while folders and len(files) <= MAX_FILES:

@@ -62,7 +62,7 @@ def address_of(listener: socket.socket) -> str:
 
 
 class _UploadLimitParser(HTTPRequestParser):
-    """Waitress has one limit, and takes in a body before anyone is authenticated. Only an upload gets a larger one."""
+    """Raises the body limit for uploads only. Waitress has one limit, and reads a body before authentication."""
 
     path: str
     limit = MAX_BODY
@@ -75,7 +75,7 @@ class _UploadLimitParser(HTTPRequestParser):
 
 
 class _ProblemTask(ErrorTask):
-    """What waitress refuses by itself is a problem document too."""
+    """Sends waitress's own errors as problem documents."""
 
     def execute(self) -> None:
         request = cast(Any, self.request)
@@ -204,7 +204,7 @@ def await_redirect(listener: socket.socket, consent_url: str) -> dict[str, str]:
                     answers.put(query)
 
         def log_message(self, format: str, *args: object) -> None:
-            """The request line holds the code."""
+            """Log nothing, because the request line holds the authorization code."""
 
     with ThreadingHTTPServer(listener.getsockname(), Handler, bind_and_activate=False) as server:
         server.socket.close()

@@ -145,7 +145,7 @@ def show_pauses(screen: Screen, active: Sequence[Pause]) -> None:
 
 
 def show_how_to_answer(screen: Screen, requests: Sequence[ApprovalRequest], actor: str | None) -> None:
-    """The commands are for the first request that `actor` can answer, or else for somebody who can."""
+    """Print the commands for the first request that `actor` can answer, or else for somebody who can."""
     refusals = {
         each: None if actor is None else why_cannot_approve(each, actor) for each in requests[:_REQUESTS_LISTED]
     }
@@ -158,7 +158,7 @@ def show_how_to_answer(screen: Screen, requests: Sequence[ApprovalRequest], acto
 
 
 def show_how_to_continue(screen: Screen, app: Onceward, run_ids: Sequence[str], actor: str) -> None:
-    """After an action was recorded. Inngest has been notified, but the local engine runs only inside a command."""
+    """Say how to go on after an action. Inngest has been notified, but the local engine runs only inside a command."""
     if app._services.is_local and run_ids:
         screen.heading("Unless a process is already serving this app, go on with:", "")
         # Following a run covers its children.

@@ -15,7 +15,7 @@ _ENDINGS = {"denied": "Denied", "expired": "Nobody approved it in time", "not_ru
 
 
 def error_result(text: str) -> dict[str, Any]:
-    """For an ask that made no call."""
+    """An error result for a request that made no call."""
     return {"content": [_text(text)], "isError": True, "_meta": {NOT_DONE_FIELD: True}}
 
 
@@ -25,7 +25,7 @@ def value_result(value: Any) -> dict[str, Any]:
 
 
 def tool_result(answer: Answer, public_url: str | None, *, asked_again: bool = False) -> dict[str, Any]:
-    """Whatever is not done is an error, so that no client takes a wait for the tool's result."""
+    """A call's state as a tool result. Anything but done is an error, so that no client takes a wait for a result."""
     result = answer.result
     meta: dict[str, Any] = {"onceward/call": result.id, "onceward/status": result.status}
     notes = [result.note] if result.note else []
@@ -68,7 +68,7 @@ def waiting_text(answer: Answer, public_url: str | None) -> str:
 
 
 def _link(answer: Answer, public_url: str | None) -> str | None:
-    """It carries no credential: the client sees it."""
+    """The console's page for the call. It carries no credential, because the client sees it."""
     page = f"approvals/{answer.approval_id}" if answer.approval_id else f"runs/{answer.result.run.id}"
     return public_url and f"{public_url}/{page}"
 
@@ -102,5 +102,5 @@ def _text(text: str) -> dict[str, Any]:
 
 
 def _encodable(value: Any) -> Any:
-    """The SDK cannot write half of a surrogate pair, and would drop the connection."""
+    """Replace lone surrogates, which the SDK cannot write: it would drop the connection."""
     return json.loads(json.dumps(value, ensure_ascii=False).encode("utf-8", "replace"))

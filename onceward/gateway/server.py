@@ -94,7 +94,7 @@ class Gateway:
             return _complete(await self._result(answer, asked_again=asked_again))
 
     def _find_call(self, params: types.CallToolRequestParams) -> tuple[Run, bool]:
-        """The call that a request means, and whether it was made by an earlier ask."""
+        """The call that a request means, and whether an earlier request made it."""
         name, args = params.name, params.arguments or {}
         if name == tools.GET_RESULT:
             return self._caller.find(_own_arguments(params)["call"]), False
@@ -138,7 +138,7 @@ class Gateway:
             return task
 
     async def _await_task(self, request: Request, params: types.GetTaskRequestParams) -> dict[str, Any]:
-        """It may answer only with the end of the task. Over HTTP a request cannot be held for that long."""
+        """Answer only once the task ends, as the protocol requires. An HTTP request cannot wait, and gives up."""
         give_up_at = time.monotonic() + self._timeout
         with _as_protocol_error():
             while (answer := await self._read_answer(params)).is_open:
@@ -170,7 +170,7 @@ class Gateway:
 
 
 def serve_stdio(caller: KeylessCaller, out: TextIO) -> None:
-    """Until the client closes standard input."""
+    """Serve MCP until the client closes standard input."""
 
     async def serve() -> None:
         server = Gateway(caller, _STDIO_SECONDS).server

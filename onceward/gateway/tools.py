@@ -54,7 +54,7 @@ OWN = {
 
 
 def by_listed_name(tools: Iterable[OpenTool]) -> dict[str, OpenTool]:
-    """Clients hand these names to model providers, which refuse a dot: `files.read` is listed as `files__read`.
+    """Map the tools by their listed names. Model providers refuse a dot, so `files.read` is listed as `files__read`.
 
     A name depends on no other tool's, so that a new tool cannot take over one that a client has already seen.
     """
@@ -70,7 +70,7 @@ def _listed_name(tool: OpenTool) -> str:
 
 
 def listing(tools: list[OpenTool], *, is_whole: bool) -> list[dict[str, Any]]:
-    """Clients list once. So while a server has yet to answer, search is offered, which will find its tools later."""
+    """The tools to list. Clients list once, so while a server has not answered, search is offered for its tools."""
     searched = sum(each.in_catalog for each in tools) > MOST_LISTED
     shown = by_listed_name(each for each in tools if not (searched and each.in_catalog))
     own = [GET_RESULT, REPEAT_CALL, *([SEARCH_TOOLS, CALL_TOOL] if searched or not is_whole else [])]

@@ -32,7 +32,7 @@ class SlackMessage:
         return {"text": escape(fit(self.summary, 300)), "blocks": blocks, "parse": "none"}
 
     def bare(self) -> "SlackMessage":
-        """For when Slack refuses the blocks. It has no buttons: nobody should approve what they were not shown."""
+        """The fallback if Slack refuses the blocks. It has no buttons: nobody should approve what they did not see."""
         return SlackMessage(self.summary, [paragraph(f"{self.summary}\nSlack refused the details.", 400)], self.link)
 
 
@@ -69,7 +69,7 @@ def context(*parts: str | Block) -> Block:
 
 
 def markup(text: str) -> Block:
-    """Only for Onceward's own words."""
+    """A text object in Slack's markup. Use it only for Onceward's own words."""
     return {"type": "mrkdwn", "text": text, "verbatim": True}
 
 
@@ -84,14 +84,14 @@ def button(words: str, action: str, value: str, style: str | None = None) -> Blo
 
 
 def details_link(public_url: str | None, path: str, *commands: str) -> Block:
-    """To the console if it has an address, or else to the command line."""
+    """A link to the console if it has an address, or else the commands for the command line."""
     if public_url:
         return context(markup(f"<{escape(public_url)}{path}|Open in the console>"))
     return context(markup("  ·  ".join(f"`onceward {command}`" for command in commands)))
 
 
 def fit(text: str, limit: int) -> str:
-    """Visible, and within `limit` even if Slack counts an emoji as two. It says so if it was cut."""
+    """Make text visible and cut it to `limit`, even if Slack counts an emoji as two. A cut is marked."""
     units = visible(text[: 2 * limit + 1]).encode("utf-16-le")
     if len(units) <= 2 * limit:
         return units.decode("utf-16-le")
@@ -134,14 +134,14 @@ def outline(value: Any, limit: int) -> str:
 
 
 def _value_text(value: Any) -> str:
-    """A table gets a line for each row, since Slack has no columns for plain text."""
+    """A value as text. A table gets a line for each row, since Slack has no columns for plain text."""
     if not (value and isinstance(value, list) and all(isinstance(row, dict) and row for row in value)):
         return as_text(value)
     return "".join("\n" + " | ".join(f"{_cell(name)}: {_cell(x)}" for name, x in row.items()) for row in value)
 
 
 def _cell(value: Any) -> str:
-    """Quoted if it could pass for another cell or row."""
+    """A cell's text, quoted if it could pass for another cell or row."""
     return as_json(value) if re.search(r"[|\n]", text := as_text(value)) else text
 
 

@@ -69,7 +69,7 @@ class SlackClient:
         return answer
 
     def download(self, url: str) -> bytes | None:
-        """None if Slack will not hand it over, as when the app lacks the scope `files:read`."""
+        """Fetch a shared file, or None if Slack refuses, as when the app lacks the scope `files:read`."""
         import httpx
 
         # The token goes nowhere else. A file that is kept with another service has that service's URL.
@@ -123,12 +123,12 @@ class MessageTracker:
     def post(
         self, name: str, destination: Destination, message: SlackMessage, *, broadcast: bool = False
     ) -> Destination:
-        """Unless it is there already. Returns the message's own thread."""
+        """Post a message unless one with this name is there already, and return the message's own thread."""
         memo = self._locate(name) or self._post(name, destination, message, broadcast)
         return Destination(memo["channel"], memo["ts"])
 
     def update(self, name: str, message: SlackMessage, *, check: bool = False) -> bool:
-        """False if there is no such message. `check` asks Slack even if the message would not change."""
+        """Update a message; False if there is none. `check` asks Slack even if the message would not change."""
         if (memo := self._locate(name)) is None:
             return False
         if check or memo["shows"] != _digest(message):

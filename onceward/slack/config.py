@@ -55,7 +55,7 @@ class Slack:
 
     @classmethod
     def from_env(cls, *, threads: Collection[str] = ()) -> "Slack | None":
-        """From ONCEWARD_SLACK_CHANNEL, ONCEWARD_SLACK_USERS and ONCEWARD_SLACK_AGENT. None if no channel is set."""
+        """Read ONCEWARD_SLACK_CHANNEL, ONCEWARD_SLACK_USERS and ONCEWARD_SLACK_AGENT. None if no channel is set."""
         load_env_file()
         if (channel := setting("ONCEWARD_SLACK_CHANNEL")) is None:
             return None
@@ -71,7 +71,7 @@ class Slack:
 
 
 def channel_for(slack: Slack, *names: str) -> str:
-    """That of the first role or agent which has one."""
+    """The channel of the first of these roles or agents that has one, or else the default channel."""
     return next((slack.channels[name] for name in names if name in slack.channels), slack.channel)
 
 
@@ -84,7 +84,7 @@ def actor_of(slack: Slack, user: str) -> str | None:
 
 
 def users_among(slack: Slack, actors: Collection[str]) -> list[str]:
-    """A function cannot be asked in reverse, so it names nobody."""
+    """The Slack user ids of these actors. It is empty if `users` is a function, which cannot be inverted."""
     return [user for user, actor in slack.users.items() if actor in actors] if isinstance(slack.users, Mapping) else []
 
 

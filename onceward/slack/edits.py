@@ -56,6 +56,6 @@ def recall(workspace: Workspace, request: ApprovalRequest, actor: str, digest: s
 
 
 def _confirmation(workspace: Workspace, request: ApprovalRequest, actor: str, edit: Edit) -> Block:
-    """The edit is kept here, since a modal can carry only 3,000 characters."""
+    """Store the edit, and return the form that confirms it. A modal can carry only 3,000 characters."""
     workspace.store.put(_TOPIC, [request.id, actor], edit.model_dump(), run_id=request.run_id)
     return messages.confirmation_form(request, edit, CONFIRM)

@@ -111,7 +111,7 @@ def _status_text(request: ApprovalView, *, edited: bool) -> str:
 
 
 def headline(run: RunSummary, alert: dict[str, Any]) -> str:
-    """From a need's `alert`, which is all that is left of it once it is met."""
+    """The title of a need's message. It is made from the `alert`, which is all that is left once the need is met."""
     return {
         "input": f"{run.agent} has a question",
         "unknown_outcome": f"Did {alert.get('tool')} happen?",
@@ -122,7 +122,7 @@ def headline(run: RunSummary, alert: dict[str, Any]) -> str:
 
 
 def withheld(run: RunSummary, title: str, public_url: str | None) -> b.SlackMessage:
-    """In parent of a message that would show a private run's content."""
+    """The message to post in place of one that would show a private run's content."""
     return _run_message(run, title, [b.paragraph(_PRIVATE)], public_url, f"show {run.id}")
 
 
@@ -168,7 +168,7 @@ def contradicted(run: RunSummary, entry: TimelineEntry, public_url: str | None) 
 
 
 def opening(run: RunSummary, task: Any, public_url: str | None) -> b.SlackMessage:
-    """An input with a title is shown by that alone."""
+    """The first message of a run's thread. An input that has a title is shown by that alone."""
     shown = task.get("title") or task if isinstance(task, dict) else task
     details = b.sections_of(shown) if shown else []
     return _run_message(run, f"{run.agent} has started", details, public_url, f"show {run.id}")
@@ -223,7 +223,7 @@ class EditField:
 
 
 def editable(args: dict[str, Any], form: EditForm | None = None) -> dict[str, EditField]:
-    """By block id. Only what would come back from an input exactly as it went in."""
+    """The editable fields, by block id. A value that a Slack input would alter is left out."""
     fields: dict[str, EditField] = {}
     room = _MAX_FORM_TEXT
     for number, (path, value) in enumerate(leaves(args)):
@@ -300,7 +300,7 @@ def read_changes(args: dict[str, Any], form: EditForm | None, typed: Mapping[str
 def errors_by_block(
     args: dict[str, Any], form: EditForm | None, typed: Mapping[str, str], error: InvalidInputError
 ) -> dict[str, str]:
-    """Each under its input. What concerns no input is shown under the first that was changed."""
+    """Map the errors to their inputs' block ids. One that concerns no input goes under the first that was changed."""
     blocks = {".".join(field.path): block for block, field in editable(args, form).items() if block in typed}
     errors = {blocks[name]: text for name, text in error.problems.items() if name in blocks}
     rest = describe_problems({name: text for name, text in error.problems.items() if name not in blocks})

@@ -22,7 +22,7 @@ logger = logging.getLogger("onceward")
 
 
 def deliver(workspace: Workspace, item: Notification) -> None:
-    """Each delivery shows the present state, so a repeated or late one is harmless."""
+    """Deliver one notification. It shows the current state, so a repeated or late delivery is harmless."""
     try:
         _HANDLERS[item.about](workspace, item)
     except (TryLater, LedgerError):
@@ -32,7 +32,7 @@ def deliver(workspace: Workspace, item: Notification) -> None:
 
 
 def _retry_later(workspace: Workspace, item: Notification, why: str) -> None:
-    """Someone may yet invite the bot to the channel. Meanwhile the run's other messages go ahead."""
+    """Requeue a refused message with back-off, as the bot may yet be invited. The run's other messages go ahead."""
     now = workspace.notifier.now()
     since = item.body.get("refused_at", now)
     if item.about in ("whisper", "edit") or now - since > _GIVE_UP_AFTER:
@@ -144,7 +144,7 @@ def _ephemeral(workspace: Workspace, item: Notification) -> None:
 def _post_in_thread(
     workspace: Workspace, run: RunSummary, name: str, message: SlackMessage, title: str | None = None
 ) -> bool:
-    """False if the run has no thread. A message with the run's content has a `title`, to show if it is private."""
+    """Post in the run's thread; False if it has none. `title` replaces the content if the run is private."""
     if thread := workspace.thread_of(run):
         if title and not workspace.may_show_in_thread(run):
             message = messages.withheld(run, title, workspace.public_url)

@@ -173,7 +173,7 @@ def on_click(workspace: Workspace, click: ButtonClick) -> None:
 
 
 def on_submission(workspace: Workspace, submission: ViewSubmission) -> dict[str, Any] | None:
-    """Returns what becomes of the modal. With None it closes."""
+    """Handle a submitted form, and return what becomes of the modal. With None it closes."""
     view, typed = submission.view, submission.view.typed
     if view.callback_id not in (DENY, EDIT, edits.CONFIRM, WORKER_GONE):
         return None
@@ -228,7 +228,7 @@ def _decide(request: ApprovalRequest, answer: Callable[[], ApprovalRequest]) -> 
 
 
 def _check_may_answer(request: ApprovalRequest, actor: str, act: Literal["edit", "deny"]) -> None:
-    """So that nobody fills in a form in vain. The answer itself is checked again, under the run's lock."""
+    """Refuse early, so that nobody fills in a form in vain. The answer is checked again, under the run's lock."""
     if why := request.obstacle(actor, act):
         raise ConflictError(why)
 
@@ -252,7 +252,7 @@ def _open(workspace: Workspace, view: Block, trigger: str) -> None:
 
 
 def is_from_a_person(event: Any) -> bool:
-    """A new message, rather than an edit, a bot's post or another kind of event."""
+    """Whether the event is a person's new message, rather than an edit, a bot's post or another kind of event."""
     return (
         isinstance(event, dict)
         and event.get("type") in ("app_mention", "message")
@@ -300,7 +300,7 @@ def on_message(workspace: Workspace, callback: EventCallback) -> None:
 
 
 def _shared_files(workspace: Workspace, event: MessageEvent) -> tuple[dict[str, bytes], list[str]]:
-    """By their paths, and a note for the model on each that cannot be had."""
+    """Download a message's files. Returns them by path, and a note for the model on each that cannot be fetched."""
     files: dict[str, bytes] = {}
     notes = []
     for number, file in enumerate(event.files, 1):

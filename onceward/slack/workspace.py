@@ -22,7 +22,7 @@ _OWN_THREAD, _OWNER = "slack.own-thread", "slack.owner"
 
 
 class Workspace:
-    """Creating it subscribes to the app's notifications, which are passed to `deliver`."""
+    """An app's link to Slack. Creating it subscribes to the app's notifications, which are passed to `deliver`."""
 
     def __init__(self, app: Application, slack: Slack, deliver: Callable[["Workspace", Notification], None]) -> None:
         if not isinstance(slack, Slack):
@@ -47,7 +47,7 @@ class Workspace:
         )
 
     def check(self) -> "Iterator[Check]":
-        """For `onceward doctor`. Nothing is posted."""
+        """Check the settings and channels for `onceward doctor`. Nothing is posted."""
         from onceward.app.doctor import Check
 
         if setting("SLACK_SIGNING_SECRET") is None:
@@ -80,7 +80,7 @@ class Workspace:
         )
 
     def record_mention(self, message: str, key: str, thread: Destination) -> None:
-        """Before the run with this key starts. A key alone is no proof: any caller could choose one like it."""
+        """Record a mention before its run starts. A key alone proves no thread: any caller could choose one like it."""
         self.store.add((_OPENER, message, True), (_THREAD, key, vars(thread)))
 
     def tried_to_start(self, message: str) -> bool:
@@ -100,7 +100,7 @@ class Workspace:
         return self._mentioned_in(self._root(run)) or self._thread(_OWN_THREAD, run.root)
 
     def is_private(self, run: RunSummary) -> bool:
-        """Ask after reading what would be shown: a run becomes private before it holds anything private."""
+        """Whether the run is private. Call this after reading: a run turns private before it has private data."""
         return self.snapshot(run.id).private_to() is not None
 
     def may_show_in_thread(self, run: RunSummary) -> bool:
@@ -120,7 +120,7 @@ class Workspace:
         return run if run.root == run.id else self.snapshot(run.root).summary()
 
     def _mentioned_in(self, root: RunSummary) -> Destination | None:
-        """A fork and an erased run have no key, and so no such thread."""
+        """The thread of the mention that started a run. A fork and an erased run have no key, and so no such thread."""
         return self._thread(_THREAD, root.key) if root.key and self._answers_mentions(root.agent) else None
 
     def _thread(self, topic: str, key: str) -> Destination | None:

@@ -66,7 +66,7 @@ def _users_place(error: BaseException) -> str | None:
 
 
 def text_of(error: BaseException) -> str:
-    """Empty, unless Onceward wrote it about the set-up, or the operator asked for it."""
+    """The error's redacted text, if Onceward wrote it about the set-up or the operator asked for it. Else empty."""
     return redact(str(error)) if shows_text or isinstance(error, LedgerError | ConfigurationError) else ""
 
 
@@ -75,7 +75,7 @@ def headline(error: BaseException) -> str:
 
 
 def chain(error: BaseException) -> list[BaseException]:
-    """With what led to it, earliest first."""
+    """The error and its causes, earliest first."""
     found: list[BaseException] = []
     link: BaseException | None = error
     while link is not None and len(found) < _MOST_CAUSES and not any(link is each for each in found):
@@ -88,7 +88,7 @@ def chain(error: BaseException) -> list[BaseException]:
 
 
 def frames(error: BaseException) -> Iterator[dict[str, Any]]:
-    """Without locals, and without source lines: prompts are often literals."""
+    """Yield the traceback's frames without locals, and without source lines: prompts are often literals."""
     for frame, line in list(traceback.walk_tb(error.__traceback__))[-_MOST_FRAMES:]:
         code, module = frame.f_code, frame.f_globals.get("__name__")
         yield {"abs_path": code.co_filename, "lineno": line, "function": code.co_name, "module": module}
@@ -104,7 +104,7 @@ def trace(error: BaseException, *, with_text: bool = False) -> str:
 
 
 class _Sentry:
-    """Events are built here and pass through no scope, so no integration can add a body or a local."""
+    """Sends events to Sentry. They pass through no scope, so no integration can add a request body or a local."""
 
     def __init__(self) -> None:
         self._dsn: str | None = None
@@ -144,7 +144,7 @@ class _Sentry:
             client.flush(timeout)
 
     def _client(self) -> Any:
-        """The process's own, if it has one. Otherwise a private one, made at the first failure."""
+        """The process's own Sentry client, if it has one. Otherwise a private one, made at the first failure."""
         get_client = getattr(sys.modules.get("sentry_sdk"), "get_client", None)
         if get_client and get_client().is_active():
             return get_client()
@@ -186,7 +186,7 @@ def report(
 
 
 def attempt(step: Callable[..., R], *args: object) -> R:
-    """Call it, and report what it raises. Inngest catches that, so no integration would see it."""
+    """Call a step, and report what it raises. Inngest catches the error, so no integration would see it."""
     try:
         return step(*args)
     except Exception as error:

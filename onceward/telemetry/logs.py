@@ -23,7 +23,7 @@ logger.addFilter(stamp)
 
 
 class JsonFormatter(logging.Formatter):
-    """For your own handlers. A line that a tool or a model logs gets its run's `run_id`, `agent` and `tenant`."""
+    """Formats a record as JSON. A line that a tool or a model logs gets its run's `run_id`, `agent` and `tenant`."""
 
     def format(self, record: logging.LogRecord) -> str:
         line = {
@@ -42,7 +42,7 @@ class JsonFormatter(logging.Formatter):
 
 
 class _StandardError(logging.Handler):
-    """Looks the stream up for each line, since the command line replaces it."""
+    """Writes to `sys.stderr`, which it looks up for each line because the command line replaces it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
@@ -56,7 +56,7 @@ _handler = _StandardError()
 
 
 class _Masking:
-    """Makes every logger's records: any library may log a URL or a header, and a filter sees one logger only."""
+    """A record factory that masks secrets. Any library may log a URL or a header, and a filter sees one logger only."""
 
     def __init__(self, make: Callable[..., logging.LogRecord]) -> None:
         self._make = make
@@ -69,7 +69,7 @@ class _Masking:
 
 
 def _mask(record: logging.LogRecord) -> None:
-    """A record without a secret is left as it is."""
+    """Mask the secrets in a record. One without a secret is left as it is."""
     if (masked := scrub_log(message := record.getMessage())) != message:
         if isinstance(record.args, tuple):  # Some formatters read the arguments, so they stay if they can.
             record.args = tuple(x if (text := scrub_log(str(x))) == str(x) else text for x in record.args)

@@ -65,7 +65,7 @@ def for_cloudwatch(metrics: Metrics, app: str) -> str:
 
 
 def _overdue(connection: Connection, now: float) -> tuple[int, float | None]:
-    """The sweep puts off `due_at` with each offer, so a run that has been offered in vain counts as well."""
+    """Count the overdue runs, and date the oldest. The sweep puts off `due_at`, so one enqueued in vain counts too."""
     unattended = (
         _runs.due_at > 0,
         (_runs.due_at <= now) | (_runs.offers > 0),

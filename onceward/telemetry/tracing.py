@@ -47,7 +47,7 @@ class _Tracing:
                 self._endpoint, self._own = endpoint, None
 
     def tracer(self) -> Any:
-        """From the process's own provider, if it has one. Otherwise from a private one, if an endpoint is set."""
+        """A tracer from the process's own provider, or else from a private one if an endpoint is set."""
         provider = _global_provider() or (self._endpoint and (self._own or self._start()))
         if not provider:
             return None
@@ -95,7 +95,7 @@ def _exporting_provider() -> Any:
 
 @contextmanager
 def span(tracer: Any, name: str, attributes: Mapping[str, Any], *, remote: bool = False) -> Iterator[Any]:
-    """An exception is recorded by its type alone."""
+    """Open a span. An exception is recorded by its type alone."""
     from opentelemetry.trace import SpanKind, StatusCode
 
     kind = SpanKind.CLIENT if remote else SpanKind.INTERNAL
@@ -176,7 +176,7 @@ def _log_raised(template: str, name: str, error: BaseException, **tags: Any) -> 
 
 
 def committed(run: RunRow, facts: Sequence[f.Fact]) -> None:
-    """After the transaction, so that nothing is logged which did not happen."""
+    """Log and report new facts. Call it after the transaction, so that nothing is logged which did not happen."""
     cause = None
     if log_context := context.current.get():
         cause, log_context.cause = log_context.cause, None

@@ -22,7 +22,7 @@ class Access:
         return principal_of(token) if token else None
 
     def by_host(self, request: flask.Request) -> Principal | None:
-        """By the user's own function. It may go by a cookie, so whatever relies on it must guard against CSRF."""
+        """Identify by the user's `authenticate`. That may read a cookie, so callers must guard against CSRF."""
         found = self._authenticate(request) if self._authenticate else None
         if not isinstance(found, Principal | None):
             raise ConfigurationError("Onceward(authenticate=) must return a Principal, or None to refuse.")

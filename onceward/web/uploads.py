@@ -50,7 +50,7 @@ def stated_limits() -> str:
 
 
 def read_multipart() -> None:
-    """Fills `request.form` and `request.files`. Refused on its declared length, before any of it is read."""
+    """Fill `request.form` and `request.files`. A body declared too long is refused before any of it is read."""
     request = flask.request
     request.max_content_length = MAX_UPLOAD
     request.max_form_memory_size = MAX_BODY
@@ -67,7 +67,7 @@ def read_multipart() -> None:
 
 
 def uploaded_files(app: Application, tenant: str, sent_ahead: Sequence[tuple[str, str]]) -> dict[str, IO[bytes] | File]:
-    """By their path in the workspace: the parts named `files`, and the paths and digests of presigned uploads."""
+    """The request's files by workspace path: the parts named `files`, and the presigned uploads in `sent_ahead`."""
     if len(sent_ahead) > MAX_UPLOAD_FILES:
         raise InvalidInputError(f"A request may name at most {MAX_UPLOAD_FILES} uploads.")
     found: dict[str, IO[bytes] | File] = {}
@@ -82,7 +82,7 @@ def uploaded_files(app: Application, tenant: str, sent_ahead: Sequence[tuple[str
 
 
 def digests_of(files: Mapping[str, IO[bytes] | File]) -> list[tuple[str, str]]:
-    """What tells these files from others, for a key."""
+    """Each file's path and digest, sorted, for an idempotency key."""
     return sorted((path, digest_of(each)) for path, each in files.items())
 
 
@@ -93,7 +93,7 @@ def _unused(name: str | None, taken: Container[str]) -> str:
 
 
 def image_type(stream: IO[bytes]) -> str | None:
-    """By how the content begins. A name proves nothing."""
+    """Detect an image's media type from its first bytes. A file name proves nothing."""
     head = stream.read(4096)
     return next((kind for kind, signature in _SIGNATURES.items() if re.match(signature, head, re.DOTALL)), None)
 
@@ -101,13 +101,13 @@ def image_type(stream: IO[bytes]) -> str | None:
 def redirect_to_store(
     app: Application, tenant: str, digest: str, size: int, name: str, media_type: str = OCTETS
 ) -> flask.Response | None:
-    """None unless the content goes by a presigned URL."""
+    """A redirect to a presigned URL, or None if the server is to send the content itself."""
     url = app._files.download_url(tenant, digest, size, media_type, _attachment(name))
     return flask.Response(status=303, headers={"Location": url, "Cache-Control": "no-store"}) if url else None
 
 
 def download(app: Application, tenant: str, files: Files, path: str, media_type: str = OCTETS) -> flask.Response:
-    """Untrusted code wrote the file, so a browser may save it or draw it, and no more."""
+    """Send a file. Untrusted code wrote it, so a browser may save it or draw it, and no more."""
     file = files.stat(path)
     headers = _HEADERS | {"ETag": f'"{file.digest}"', "Content-Disposition": _attachment(file.path)}
     if flask.request.if_none_match.contains_weak(file.digest):
@@ -126,6 +126,6 @@ def _attachment(path: str) -> str:
 
 
 def csv_download(lines: Iterable[str], name: str) -> flask.Response:
-    """Sent as it is made, so its size is not bounded by memory."""
+    """Stream a CSV file as it is made, so that its size is not bounded by memory."""
     headers = _HEADERS | {"Content-Disposition": f'attachment; filename="{name}"', "Cache-Control": "no-store"}
     return flask.Response((line.encode() for line in lines), headers=headers, mimetype=CSV)

@@ -42,7 +42,7 @@ def build(app: Application, access: Access) -> flask.Blueprint:
 
 
 def _handle_unmatched(state: BlueprintSetupState) -> None:
-    """A request that matches no route belongs to no blueprint. An error handler for it would replace the host's."""
+    """Answer unknown routes under /v1. They belong to no blueprint, and an error handler would replace the host's."""
     root = f"{(state.url_prefix or '').rstrip('/')}/v1/"
 
     @state.app.before_request

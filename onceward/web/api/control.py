@@ -103,7 +103,7 @@ def declare_worker_gone(caller: Caller, call_id: str, body: schemas.WorkerGoneBo
 
 
 def _run_of(caller: Caller, call_id: str) -> Run:
-    """Even a private one: each method authorizes its own act. A job's token may read nothing, so answer with ids."""
+    """A call's run, even a private one: each method authorizes its act. Answer with ids: a token may lack `read`."""
     return caller.app.run_of(call_id, tenant=caller.tenant)
 
 

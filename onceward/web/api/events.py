@@ -51,7 +51,7 @@ def get_fact_value(caller: Caller, run_id: str, seq: str) -> flask.Response:
 
 
 def read_page(caller: Caller, run: Run, after: int, limit: int) -> responses.FactPage:
-    """From one snapshot, so that no fact can slip between the page and its `ended`."""
+    """Read a page of facts from one snapshot, so that no fact can slip between the page and its `ended`."""
     snapshot = run.snapshot()
     items = [each.public() for each in snapshot.entries(after, limit)]
     last = items[-1].seq if items else after
@@ -113,7 +113,7 @@ def _closing(stream: Iterator[str | float], release: Callable[[], None]) -> Iter
 
 
 def _stream(caller: Caller, run: Run, after: int, gone: Callable[[], bool]) -> Iterator[str | float]:
-    """Text to send, and seconds to pause. However it stops short of `end`, the reader reconnects and loses nothing."""
+    """Yield text to send, and seconds to pause. If it stops before `end`, the reader reconnects and loses nothing."""
     # Lambda sends nothing until the stream has ended, so there each connection reads once.
     lifetime = caller.streams.lifetime if time_left() == math.inf else 0
     services = caller.app._services

@@ -43,7 +43,7 @@ class StreamLimit:
         return cls(int(most) if most else None, duration("ONCEWARD_STREAM_LIFETIME", 300))
 
     def take(self, principal: Principal, *, holds_thread: bool) -> Callable[[], None]:
-        """Returns a function that releases it. One actor gets half at most, and so cannot shut out the rest."""
+        """Take a slot, and return the function that releases it. One actor gets at most half, so others get theirs."""
         who, most = (principal.tenant, principal.actor), self._most
         if most is None:
             most = 32 if holds_thread else 256
@@ -139,7 +139,7 @@ class ApiOperations(list[ApiOperation]):
 
 @contextmanager
 def named_by(parameter: str) -> Iterator[None]:
-    """404 is for what the path names. Anything else that is not found is invalid input."""
+    """Turn NotFoundError into invalid input for `parameter`. A 404 is only for what the path names."""
     try:
         yield
     except NotFoundError as error:
@@ -147,7 +147,7 @@ def named_by(parameter: str) -> Iterator[None]:
 
 
 def read_json_part() -> bytes:
-    """A JSON body that comes with files is the part `run`, beside any number of parts `files`."""
+    """Read the JSON of a multipart request. It is the part `run`, beside any number of parts `files`."""
     read_multipart()
     form, files = flask.request.form, flask.request.files
     # A part that was ignored would start the run without its file.
@@ -164,7 +164,7 @@ def read_json_part() -> bytes:
 
 
 def describe_parts(json_schema: dict[str, Any]) -> dict[str, Any]:
-    """As an OpenAPI media type."""
+    """Describe a multipart body as an OpenAPI media type."""
     files = {
         "type": "array",
         "maxItems": MAX_UPLOAD_FILES,
@@ -232,7 +232,7 @@ def _authenticate(operation: ApiOperation, app: Application, access: Access, str
 
 
 def _known_parameters(operation: ApiOperation) -> dict[str, str]:
-    """A misspelt filter that was ignored would answer another question than the one asked."""
+    """Read the query, and refuse unknown names: ignoring a misspelt filter would give a wrong answer."""
     query, known = query_parameters(), operation.query.model_fields if operation.query else {}
     for name in query:
         if name not in known:

@@ -29,7 +29,7 @@ def steer(session: ConsoleSession, run_id: str) -> flask.Response:
 
 
 def signal(session: ConsoleSession, run_id: str) -> flask.Response:
-    """For one wait. A signal that nothing waits for is kept, and would answer the next wait unseen."""
+    """Send the signal for one open wait. One that nothing waits for would be kept, and answer the next wait unseen."""
     found, call = session.run(run_id), forms.text("call")
     wait = next((x for x in found.open_calls() if x.id == call and x.waiting_for == "signal"), None)
     value, actor = forms.value("value", "The value"), session.principal.actor
@@ -106,12 +106,12 @@ def answer(session: ConsoleSession, run_id: str) -> flask.Response:
 
 
 def page_of_call(session: ConsoleSession, run_id: str) -> flask.Response:
-    """A call of somebody else's private run has its form in the inbox."""
+    """The page with a call's form: the run's, or the inbox if it is somebody else's private run."""
     return run(session, run_id) if session.may_read(run_id) else inbox(session)
 
 
 def _for_a_call(session: ConsoleSession, run_id: str) -> Run:
-    """Even a private run: the methods for one call do their own authorization."""
+    """Get the run even if it is private: the methods for one call do their own authorization."""
     return session.app.run(run_id, tenant=session.principal.tenant)
 
 

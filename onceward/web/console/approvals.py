@@ -26,7 +26,7 @@ _WAIT = 1
 
 
 def approval(session: ConsoleSession, approval_id: str, form: EditForm | None = None) -> flask.Response:
-    """`form` is the edit form as it was read, with its errors."""
+    """Show a request. `form` is the edit form as it was read, with its errors."""
     request, actor = session.approval(approval_id), session.principal.actor
     outcome = request.outcome(viewer=actor)
     sees_run = session.may_read(request.run_id)
@@ -71,7 +71,7 @@ def _follow(request: ApprovalRequest) -> flask.Response:
 
 
 def edit(session: ConsoleSession, approval_id: str) -> flask.Response:
-    """First shows the edit's preview. That page sends the same fields again, with the digest of what it showed."""
+    """Preview an edit, then approve it. The preview page sends the fields again, with the digest that it showed."""
     request, actor, sent = session.approval(approval_id), session.principal.actor, flask.request.form.to_dict()
     if (form := request.edit_form(sent)) is None:
         raise ConflictError("This request cannot be edited. Approve or deny it.")
@@ -98,7 +98,7 @@ def edit(session: ConsoleSession, approval_id: str) -> flask.Response:
 
 
 def _preview(request: ApprovalRequest, form: EditForm, edited: dict[str, object], actor: str) -> Edit | None:
-    """None if the form has errors, which are then all in it."""
+    """Preview the edit. If there are errors, put them all in the form and return None."""
     try:
         if form.errors:  # The preview would judge values that were not meant, so only the schema is asked.
             request._edited(edited)
@@ -128,7 +128,7 @@ def review(session: ConsoleSession) -> flask.Response:
 
 
 def decide(session: ConsoleSession) -> flask.Response:
-    """A refusal holds up no other answer. The next page says what became of each."""
+    """Answer the ticked requests. A refusal holds up no other answer, and the next page says what became of each."""
     given = flask.request.form
     verdict, requests, reason = _verdict(given), _chosen(session, given), forms.optional("reason")
     if not requests:
@@ -169,7 +169,7 @@ def _chosen(session: ConsoleSession, given: Mapping[str, str]) -> list[ApprovalR
 
 
 def _sums(requests: Iterable[ApprovalRequest]) -> dict[str, str]:
-    """By currency."""
+    """Total the requests' amounts by currency."""
     sums: dict[str, Decimal] = defaultdict(Decimal)
     with localcontext(prec=MAX_PREC):
         for request in requests:

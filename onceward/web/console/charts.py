@@ -16,7 +16,7 @@ Measure = Callable[[Sequence[UsageTotal]], float]
 
 @dataclass(frozen=True)
 class Bar:
-    """In per cent of the chart."""
+    """One bar, measured in per cent of the chart."""
 
     left: float
     width: float
@@ -79,7 +79,7 @@ def _whole(number: float) -> str:
 
 
 def _round_up(number: float) -> float:
-    """To a number whose half is round too."""
+    """Round up to a number whose half is round too."""
     unit = 10.0 ** math.floor(math.log10(number))
     return next(each * unit for each in (1, 2, 4, 6, 8, 10) if each * unit >= number)
 

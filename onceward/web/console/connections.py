@@ -17,7 +17,7 @@ _RUNS_LISTED = 10
 
 
 def connections(session: ConsoleSession) -> flask.Response:
-    """Of a personal connector, only one's own grant."""
+    """Show the connections. For a personal connector, only the viewer's own grant is shown."""
     store, who = session.app.connections, _who(session)
     names = dict.fromkeys(each.connector for each in store.all(tenant=who["tenant"]))
     found = [store.get(name, **who) for name in names]
@@ -42,7 +42,7 @@ def authorize(session: ConsoleSession) -> flask.Response:
 
 
 def callback(session: ConsoleSession) -> flask.Response:
-    """A GET that acts. Its `state` stands in for the CSRF token: it was issued to this person, and works once."""
+    """Finish OAuth, on a GET. `state` stands in for the CSRF token: it was issued to this person, and works once."""
     if flask.request.method != "GET":  # HEAD must not use it up.
         return see(".connections")
     name = session.app.connections._begun(flask.request.args, **_who(session))
@@ -79,7 +79,7 @@ def _waiting(session: ConsoleSession, connector: str) -> list[RunSummary]:
 
 
 def _summaries(session: ConsoleSession, run_ids: list[str]) -> list[RunSummary]:
-    """Of those that this person may read."""
+    """The summaries of those runs that this person may read."""
     found = []
     for run_id in run_ids:
         with suppress(NotAllowedError, NotFoundError):
@@ -97,7 +97,7 @@ def _who(session: ConsoleSession) -> dict[str, str]:
 
 @contextmanager
 def _explained() -> Iterator[None]:
-    """Whoever may connect is also told what the provider said, or which setting is missing."""
+    """Show a provider's error or a missing setting to the person connecting, instead of a generic 503."""
     try:
         yield
     except OncewardError as error:

@@ -54,7 +54,7 @@ def _open(session: ConsoleSession, request: ApprovalRequest, file: File, documen
 
 
 def document_page(session: ConsoleSession, approval_id: str, number: int, path: str) -> flask.Response:
-    """Always a PNG or a JPEG that was made here, so it may be opened in a tab of its own."""
+    """Serve one rendered page. It is always a PNG or a JPEG made here, so it is safe to open in its own tab."""
     request = session.approval(approval_id)
     session.run(request.run_id)
     file = next((each for each in request.files() if each.path == path), None)

@@ -9,7 +9,7 @@ from onceward.base.errors import InvalidInputError
 
 
 def text(name: str) -> str:
-    """Browsers send every line break as CR LF."""
+    """Read a field with plain newlines. Browsers send every line break as CR LF."""
     return flask.request.form.get(name, "").replace("\r\n", "\n")
 
 
@@ -26,7 +26,7 @@ def number(typed: str, what: str) -> float:
 
 
 def value(name: str, what: str) -> Any:
-    """A field that has a choice of text or JSON beside it. Left empty, it is None."""
+    """Read a field as text or JSON, as the form's `format` says. An empty field is None."""
     if not optional(name):
         return None
     return _read("json", text(name), what) if text("format") == "json" else text(name)

@@ -49,7 +49,7 @@ class Address:
         return bool(self.filters.keys() - {"sort"})
 
     def link(self, endpoint: str | None = None, **changes: Any) -> str:
-        """To the first page, unless a cursor is among the changes."""
+        """The list's URL with some filters changed. It is the first page, unless a cursor is among the changes."""
         values = {name: value for name, value in (self.filters | changes).items() if value is not None}
         query: dict[str, Any] = {name: str(x).lower() if isinstance(x, bool) else x for name, x in values.items()}
         return flask.url_for(endpoint or self.endpoint, **query)
@@ -155,6 +155,6 @@ def _listings(session: ConsoleSession) -> Listings:
 
 
 def _tool_names(session: ConsoleSession, wanted: Callable[[Any], object]) -> list[str]:
-    """To suggest. A catalog's are too many, and can be typed."""
+    """The tool names to suggest in a filter. A catalog's are too many, and can be typed."""
     agents = session.app._services.runtime.agents.values()
     return sorted({tool.name for agent in agents for tool in agent.tools.values() if wanted(tool)})

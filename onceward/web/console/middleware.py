@@ -59,7 +59,7 @@ class Router:
         self._add("GET", rule, view.__name__, view, scope)
 
     def form(self, rule: str, view: PageHandler, scope: str, *, back: PageHandler, uploads: bool = False) -> None:
-        """`back` renders the page that holds the form, to show it again if the form is refused."""
+        """Add a POST route. `back` renders the page that holds the form, to show it again if the form is refused."""
 
         def attempt(session: ConsoleSession, **ids: Any) -> flask.Response:
             try:
@@ -69,7 +69,7 @@ class Router:
             return _again(session, back, ids, flask.request.form.to_dict(), status, message)
 
         def too_large(session: ConsoleSession, error: RequestEntityTooLarge, **ids: Any) -> flask.Response:
-            """None of the form has been read. One that takes files has its view's name."""
+            """Show the form again, empty: none of it was read. An upload form's id is its view's name."""
             _require(session, scope)
             return _again(session, back, ids, {"form": view.__name__}, 413, f"Nothing was sent. {error.description}")
 
@@ -85,7 +85,7 @@ class Router:
         too_large: PageHandler | None = None,
         back: PageHandler | None = None,
     ) -> None:
-        """Only a route with `too_large` takes files."""
+        """Add a route. Only one with `too_large` takes files."""
 
         def answer(session: ConsoleSession, **ids: Any) -> flask.Response:
             try:
@@ -162,7 +162,7 @@ def _require(session: ConsoleSession, scope: str) -> None:
 
 
 def _after_lapse(session: ConsoleSession, scope: str, uploads: bool, again: FormAgain) -> flask.Response:
-    """What was typed goes back to the browser, inside the form that signs in. The server keeps none of it."""
+    """Handle a form sent after the session expired. The sign-in form carries what was typed; the server keeps none."""
     request = flask.request
     if (request.content_length or _LAPSED_BODY) >= _LAPSED_BODY:
         return see(".sign_in")
@@ -179,7 +179,7 @@ def _after_lapse(session: ConsoleSession, scope: str, uploads: bool, again: Form
 
 
 def _resume(session: ConsoleSession, scope: str, again: FormAgain) -> flask.Response:
-    """Only fills the form in again. To act, the person must send it once more."""
+    """Fill the form in again after a sign-in. To act, the person must send it once more."""
     _require(session, scope)
     typed = parse(forms.text("resume"))
     if not isinstance(typed, dict) or not all(isinstance(each, str) for each in typed.values()):

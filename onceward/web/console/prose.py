@@ -23,7 +23,7 @@ class Piece:
 
 
 def pieces(text: str, paths: Container[str]) -> list[Piece]:
-    """`paths` are those of the run's files."""
+    """Split text into words, code and file names. `paths` are those of the run's files."""
     if text in paths:
         return [Piece("file", text)]
     found: list[Piece] = []

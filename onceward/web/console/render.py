@@ -85,7 +85,7 @@ def _read(name: str) -> tuple[bytes, str]:
 
 
 def figure(amount: str) -> str:
-    """With its thousands set apart by thin spaces, which mean the same in every country."""
+    """Format an amount with thin spaces between its thousands, which mean the same in every country."""
     return f"{Decimal(amount):,f}".replace(",", "\u202f")
 
 
@@ -96,7 +96,7 @@ def dollars(amount: float | None) -> str:
 
 
 def span(seconds: float) -> str:
-    """`span(5400) == "1.5 h"`"""
+    """Format a duration: `span(5400) == "1.5 h"`."""
     for unit, size, least in (("days", 86400, 2), ("h", 3600, 1), ("min", 60, 1)):
         if seconds >= size * least:
             return f"{round(seconds / size, 1):g} {unit}"
@@ -133,12 +133,12 @@ class ValueLayout:
 
 
 def shape(value: Any, room: int = 6000) -> ValueLayout:
-    """`room` is about how many characters may be shown."""
+    """Lay out a JSON value for a template. `room` is about how many characters may be shown."""
     return _LayoutBuilder(room).of(value, 0)
 
 
 def prose(layout: ValueLayout, paths: Container[str]) -> ValueLayout:
-    """With code set apart, and the names of the run's files as links."""
+    """Mark the code and the names of the run's files in a layout's text."""
     if layout.kind == "text" and not layout.pieces:
         found = pieces(layout.text, paths)
         layout.pieces = found if any(each.kind != "words" for each in found) else []
@@ -148,7 +148,7 @@ def prose(layout: ValueLayout, paths: Container[str]) -> ValueLayout:
 
 
 def gist(value: Any, width: int = 140) -> str:
-    """One line, for telling items apart."""
+    """Summarize a value in one line, for telling items apart."""
     return clip(" ".join(" · ".join(islice(_leaves(value), 12))[: 4 * width].split()), width)
 
 
@@ -192,7 +192,7 @@ class _LayoutBuilder:
 
 
 def _columns(rows: Any) -> dict[str, str]:
-    """None unless `rows` is a list of flat objects."""
+    """The columns of a table with their styles. It is empty unless `rows` is a list of flat objects."""
     if not isinstance(rows, list) or not all(isinstance(row, dict) and row for row in rows):
         return {}
     names = dict.fromkeys(name for row in rows for name in row)
@@ -234,7 +234,7 @@ def file_previews(session: ConsoleSession, files: Sequence[File]) -> list[FilePr
 
 
 def image_type_of(session: ConsoleSession, file: File) -> str | None:
-    """Its media type, if it is an image that a page may show."""
+    """A file's media type, if it is an image that a page may show."""
     if file.size > LARGEST_DIRECT:  # It may be a redirect to the store, from which no page may load an image.
         return None
     try:
@@ -245,7 +245,7 @@ def image_type_of(session: ConsoleSession, file: File) -> str | None:
 
 @lru_cache(maxsize=4096)
 def _stored_image_type(store: BlobFiles, tenant: str, digest: str) -> str | None:
-    """Cached, because opening a blob reads all of it to check its digest."""
+    """A blob's image type. It is cached, because opening a blob reads all of it to check its digest."""
     with store.open(tenant, digest) as stream:
         return image_type(stream)
 
@@ -287,7 +287,7 @@ def security_policy(*connects_to: str) -> str:
 
 
 def html(session: ConsoleSession, template: str, **values: Any) -> str:
-    """Escaping keeps foreign text from being markup; the pass over the whole keeps it from hiding or reordering."""
+    """Render a template. Escaping stops foreign markup, and `visible` stops characters that hide or reorder text."""
     return visible(_templates.get_template(template).render(session=session, **values))
 
 

@@ -41,7 +41,7 @@ def new_run(session: ConsoleSession) -> flask.Response:
 
 
 def offer_upload(session: ConsoleSession) -> flask.Response:
-    """For the script of the start form."""
+    """Give the start form's script a presigned upload URL."""
     try:
         size = forms.whole(forms.text("size"), "The size")
         upload = session.app._files.upload_url(session.principal.tenant, forms.text("digest"), size)
@@ -195,7 +195,7 @@ def files(session: ConsoleSession, run_id: str) -> flask.Response:
 
 
 def file(session: ConsoleSession, run_id: str, path: str) -> flask.Response:
-    """With `at`, as that entry of the timeline left it, so that a chart which was redrawn keeps its earlier forms."""
+    """Download a file. With `at`, it is as that timeline entry left it, so a redrawn chart keeps its old versions."""
     workspace = session.run(run_id).snapshot().workspace(flask.request.args.get("at", type=int))
     media_type = image_type_of(session, workspace.stat(path))
     return download(session.app, session.principal.tenant, workspace, path, media_type or OCTETS)

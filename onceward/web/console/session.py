@@ -32,7 +32,7 @@ class FormError:
     placed: bool = False
 
     def place(self, form: str) -> bool:
-        """Whether it belongs beside this form. One that finds no form is shown at the top of the page."""
+        """Whether the error belongs beside this form. One that finds no form is shown at the top of the page."""
         self.placed |= form == self.form
         return form == self.form
 
@@ -76,7 +76,7 @@ class ConsoleSession:
 
     @property
     def pauses(self) -> list[Pause]:
-        """Those that cover more than one run."""
+        """The tenant's pauses that cover more than one run."""
         found = self.app.pauses(tenant=self.identity.tenant) if self.may("read") and self.identity else []
         return [each for each in found if each.run is None]
 
@@ -105,7 +105,7 @@ class ConsoleSession:
 
     @property
     def csrf(self) -> str:
-        """Derived from a secret that only this browser holds, so that no key has to be shared among workers."""
+        """The CSRF token. It derives from a secret that only this browser holds, so workers need share no key."""
         if not self._secret:
             self._secret = self._cookies[_BROWSER_COOKIE] = secrets.token_urlsafe(32)
         who = f"{self.identity.tenant} {self.identity.actor}" if self.identity else ""
@@ -118,7 +118,7 @@ class ConsoleSession:
 
     @property
     def has_lapsed(self) -> bool:
-        """A page of ours sent the request, and whoever it was drawn for is no longer signed in."""
+        """Whether a console page sent the request after its person's session had ended."""
         request = flask.request
         was_in = SESSION_COOKIE in request.cookies or request.headers.get("Sec-Fetch-Site") == "same-origin"
         return self.identity is None and was_in and self.is_from_here
@@ -133,7 +133,7 @@ class ConsoleSession:
         self.keep_session(secret)
 
     def keep_session(self, secret: str) -> None:
-        """An empty one removes the cookie."""
+        """Set the session cookie. An empty secret removes it."""
         self._cookies[SESSION_COOKIE] = secret
 
     def write_cookies(self, response: flask.Response) -> None:
