@@ -52,3 +52,7 @@ def test_lint_sees_a_description_that_was_just_mended(desk, web_shop):
 def test_refresh_lists_the_stand_in_for_a_url_that_is_not_set(desk, shop):
     desk.agents = [Agent("buyer", catalog=Catalog([MCPServer("shop", shop.server(), url="${URL:-}", trusted=True)]))]
     assert desk("tools", "refresh").words == "shop: 2 tools"
+
+
+def test_the_help_says_what_the_agent_option_chooses(desk):
+    assert "Whose tools, if agents differ." in desk("tools", "call", "--help").words
