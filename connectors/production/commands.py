@@ -30,7 +30,7 @@ class CommandResult:
 
 
 def execute(command: Sequence[str], timeout: float, folder: Path | None = None) -> CommandResult:
-    """A ToolError means that it never started. After a TimeoutError it may have done anything."""
+    """Run a command. A ToolError means that it never started; after a TimeoutError it may have done anything."""
     program = sys.executable if command[0] == "python" else command[0]
     environment = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
     environment["ONCEWARD_HOME"] = str(Path(os.environ.get("ONCEWARD_HOME") or ".onceward").expanduser().absolute())
@@ -60,7 +60,7 @@ def execute(command: Sequence[str], timeout: float, folder: Path | None = None) 
 
 
 def output_of(command: Sequence[str], timeout: float, folder: Path | None = None) -> str:
-    """For a command that only reads: any failure is a ToolError."""
+    """Return the output of a read-only command. Any failure is a ToolError."""
     try:
         outcome = execute(command, timeout, folder)
     except TimeoutError as error:

@@ -48,12 +48,12 @@ class _QueryApi(BaseModel):
 
 class Prometheus(_QueryApi):
     def series(self, query: str, at: datetime | None = None) -> list[dict[str, str]]:
-        """The labels of each series that the query gives."""
+        """Return the labels of each series that the query gives."""
         kind, result = self._get("/api/v1/query", query=query, time=at.timestamp() if at else time.time())
         return [each["metric"] for each in result] if kind == "vector" else []
 
     def history(self, query: str, minutes: int) -> list[str]:
-        """A line for each series."""
+        """Summarize each series of a range query in one line."""
         now, span = time.time(), minutes * 60
         _, result = self._get("/api/v1/query_range", query=query, start=now - span, end=now, step=span / _POINTS)
         return [_summarize_series(each) for each in result if each.get("values")]
@@ -61,10 +61,10 @@ class Prometheus(_QueryApi):
 
 class Loki(_QueryApi):
     labels: list[str] = ["namespace", "pod", "app", "service_name", "host"]
-    """Those of an alert's labels that also select its logs."""
+    """The alert labels that are also used to select its logs."""
 
     def entries(self, query: str, minutes: int) -> list[str]:
-        """The latest lines, oldest first, each after its time."""
+        """Return the latest log lines, oldest first, each prefixed with its time."""
         now = time.time_ns()
         window = {"start": str(now - minutes * 60 * 10**9), "end": str(now)}
         kind, result = self._get("/loki/api/v1/query_range", query=query, limit=MAX_ENTRIES, **window)

@@ -5,7 +5,7 @@ from onceward.catalog import MCPServer
 
 
 def _built_in() -> object:
-    from connectors.warehouse.server import server  # Not sooner, so that a cold start stays quick.
+    from connectors.warehouse.server import server  # Imported late, to keep a cold start quick.
 
     return server
 

@@ -18,19 +18,19 @@ class Rows:
     columns: list[str]
     rows: list[list[Any]]
     cut: Literal["rows", "bytes"] | None = None
-    """The limit at which the rest was left out."""
+    """The limit that truncated the result, if any."""
 
 
 class WarehouseDatabase(Protocol):
     dialect: str
     explain: str
-    """Put before a query, it gives the plan in the last column and runs nothing."""
+    """The prefix that makes a query return its plan, in the last column, without running."""
 
     def tables(self) -> list[Table]:
-        """Those that this login may read."""
+        """List the tables that this login may read."""
 
     def read(self, sql: str, limits: QueryLimits) -> Rows:
-        """Whatever `sql` says, the database changes nothing. Raises WarehouseError."""
+        """Run `sql` so that the database changes nothing, whatever it says. Raises WarehouseError."""
 
 
 def capped(columns: list[str], cursor: Iterable[Sequence[Any]], limits: QueryLimits) -> Rows:

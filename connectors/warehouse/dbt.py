@@ -22,7 +22,7 @@ _LAYERS: dict[Layer, set[str]] = {
 
 
 def read_dbt(path: Path) -> list[Table]:
-    """`path` is a manifest, a folder of them, or a project that has `target/manifest.json`."""
+    """Read the tables of a manifest, a folder of manifests, or a project that has `target/manifest.json`."""
     manifests = [path] if path.is_file() else sorted(path.glob("*manifest.json")) or [path / "target/manifest.json"]
     tables: list[Table] = []
     for manifest in manifests:
@@ -87,7 +87,7 @@ def _parents(node: Node) -> list[str]:
 
 
 def _lineage(node: Node, nodes: dict[str, Node], names: dict[str, str]) -> list[str]:
-    """Through ephemeral models, to what can be queried."""
+    """List the node's queryable parents, following ephemeral models to their own parents."""
     reached = list(dict.fromkeys(_parents(node)))
     for id in reached:
         if id not in names:
@@ -96,7 +96,7 @@ def _lineage(node: Node, nodes: dict[str, Node], names: dict[str, str]) -> list[
 
 
 def _layer(node: Node) -> Layer:
-    """By dbt's conventions for folders, prefixes and suffixes."""
+    """Infer a node's layer from dbt's conventions for folders, prefixes and suffixes."""
     if node["resource_type"] != "model":
         return "table" if node["resource_type"] == "snapshot" else "source"
     words = node["name"].lower().split("_")
@@ -105,7 +105,7 @@ def _layer(node: Node) -> Layer:
 
 
 def _columns(node: Node, built: Node) -> tuple[Column, ...]:
-    """Documentation may name columns that are gone, so the catalog's list wins."""
+    """List a node's columns. Documentation may name columns that are gone, so the catalog's list wins."""
     described = {name.casefold(): each for name, each in (node.get("columns") or {}).items()}
     return tuple(
         Column(

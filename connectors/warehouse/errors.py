@@ -1,4 +1,4 @@
-"""How the warehouse refuses."""
+"""The warehouse's errors."""
 
 
 class WarehouseError(Exception):
@@ -6,7 +6,7 @@ class WarehouseError(Exception):
 
 
 class RefusedQueryError(WarehouseError):
-    """The database's own words. Whoever knows the query's tables adds the remedy."""
+    """The database rejected a query. The caller, which knows the query's tables, adds the remedy."""
 
 
 class TimeLimitError(WarehouseError):

@@ -122,12 +122,12 @@ class Postgres:
 
 @contextmanager
 def _cancelled_after(seconds: float, db: psycopg.Connection[Any]) -> Iterator[None]:
-    """The server's own limit starts anew at each fetch, and a query can lift it with set_config."""
+    """Cancel from the client: statement_timeout restarts at each fetch, and a query can lift it with set_config."""
     done = threading.Event()
 
     def watch() -> None:
         wait = seconds
-        while not done.wait(wait):  # Again and again, since a cancel between two fetches does nothing.
+        while not done.wait(wait):  # Repeated, since a cancel between two fetches does nothing.
             with suppress(psycopg.Error):
                 db.cancel_safe(timeout=5)
             wait = 0.05

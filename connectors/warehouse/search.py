@@ -1,4 +1,4 @@
-"""Finds the tables for a question: the catalog's ranking, and then what is special to tables."""
+"""Finds the tables for a question: the catalog's ranking, adjusted for joins, dbt layers and abbreviations."""
 
 import re
 from collections import defaultdict
@@ -22,7 +22,7 @@ _JOINING_WORDS = {"and", "of", "per", "to"}
 
 
 class TableSearch:
-    """A question's words are spread over the tables that it joins, so a table also scores by its surroundings."""
+    """Ranks tables by their own text and that of the tables they join, since a question's words span a join."""
 
     def __init__(
         self, tables: Sequence[Table], embedder: Embedder | str | None = None, cache: Path | None = None
@@ -61,7 +61,7 @@ class TableSearch:
         )
 
     def _expanded(self, question: str) -> str:
-        """An abbreviation that no table has, such as GL, also stands for the words of a name with those initials."""
+        """Add the words for each abbreviation that no table has, such as GL, if one table name has those initials."""
         unknown = [
             each for each in _ABBREVIATION.findall(question[:2000]) if not (each.isalpha() and self._own.knows_of(each))
         ]
@@ -75,13 +75,13 @@ def _entry(table: Table) -> Entry:
 
 
 def _scaled(hits: list[Hit]) -> dict[str, float]:
-    """From 0 to 1. With an embedder, scores can be negative."""
+    """Scale the scores to between 0 and 1. With an embedder, raw scores can be negative."""
     floor = min([0, *(hit.score for hit in hits)])
     return {hit.name: (hit.score - floor) / (hits[0].score - floor or 1) for hit in hits}
 
 
 def _phrases(tables: Sequence[Table]) -> dict[str, set[str]]:
-    """The last words of each finished table's name, by their initials."""
+    """Index the trailing words of each mart's or plain table's name by their initials."""
     found: defaultdict[str, set[str]] = defaultdict(set)
     for table in tables:
         words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", table.name).lower())

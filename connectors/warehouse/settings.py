@@ -27,7 +27,7 @@ class QueryLimits:
 
 @dataclass(frozen=True)
 class Sources:
-    """What one asker's warehouse is made of."""
+    """The settings from which one asker's warehouse is opened."""
 
     database: str
     dbt: tuple[Path, ...]
@@ -69,7 +69,7 @@ def _logins() -> dict[str, str]:
 
 
 def _database(tenant: str, asker: str | None) -> str:
-    """With logins, nobody falls back to the shared one: a misspelt name must not widen anyone's rights."""
+    """Pick the asker's URL. With logins there is no fallback to the shared one, so a typo cannot widen rights."""
     if not _setting(LOGINS):
         return _setting(DATABASE)
     logins, name = _logins(), f"{tenant}/{asker or '*'}"

@@ -67,7 +67,7 @@ def _authorize(action: int, first: str | None, second: str | None, *place: str |
 
 
 def _table(db: sqlite3.Connection, name: str, sql: str) -> Table:
-    """SQLite keeps the comments inside a CREATE: one on its first line describes the table, others their columns."""
+    """Describe a table. A comment on the first line of its CREATE is the table's, and later ones are columns'."""
     head, _, body = sql.partition("\n")
     comments = {column.casefold(): text for column, text in _COMMENT.findall(body)}
     columns = db.execute("SELECT name, type, pk FROM pragma_table_xinfo(?) WHERE hidden != 1", [name]).fetchall()
@@ -90,7 +90,7 @@ def _table(db: sqlite3.Connection, name: str, sql: str) -> Table:
 
 
 def _resolved(links: tuple[ForeignKey, ...], tables: dict[str, Table]) -> Iterator[ForeignKey]:
-    """A foreign key may spell its table in another case, and leave out the primary key's columns."""
+    """Resolve foreign keys, which may spell their table in another case and omit the primary key's columns."""
     for link in links:
         if (target := tables.get(link.table.casefold())) and (all(link.to) or target.keys):
             yield ForeignKey(link.columns, target.name, link.to if all(link.to) else target.keys[0])

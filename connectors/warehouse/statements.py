@@ -23,7 +23,7 @@ logging.getLogger("sqlglot").setLevel(logging.ERROR)  # It warns of each stateme
 ColumnRef = tuple[str, str]
 """A source's alias and a column, in lower case."""
 Equation = tuple[ColumnRef, set[str]]
-"""A column, and the sources that settle its value."""
+"""A column, and the sources that determine its value."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def _check_quoted_names(query: exp.Expr, tables: Iterable[Table]) -> None:
 
 
 def repeated_rows(query: exp.Expr) -> list[str]:
-    """Each table in `query` carries its `Table` in `meta`. Where no key is known, nothing is said."""
+    """Warn of totals that a join may inflate, where keys are known. Each table has its `Table` in `meta`."""
     return list(dict.fromkeys(warning for scope in traverse_scope(query) for warning in _Join(scope).warnings()))
 
 
@@ -105,7 +105,7 @@ class _Join:
                 )
 
     def _unsettled(self, summed: set[str], equations: list[Equation]) -> list[Table]:
-        """The tables of which a row of `summed` does not pick a single row."""
+        """List the tables in which one row of `summed` may match many rows."""
         left = {alias: table for alias, table in self._tables.items() if table.keys and alias not in summed}
         while True:
             known = {place for place, sources in equations if not sources & left.keys()}
@@ -155,7 +155,7 @@ class _Join:
 
 
 def _values(expression: exp.Expr) -> list[exp.Expr]:
-    """What is added up. Of a CASE that is its results, and not its conditions."""
+    """List the expressions that are added up: for a CASE, its results and not its conditions."""
     if isinstance(expression, exp.Case):
         return [
             each for each in (*(x.args["true"] for x in expression.args["ifs"]), expression.args.get("default")) if each

@@ -37,7 +37,7 @@ class Table:
     columns: tuple[Column, ...] = ()
     description: str = ""
     keys: tuple[tuple[str, ...], ...] = ()
-    """Each set of columns that tells its rows apart. The first is its grain."""
+    """Each unique key. The first is the table's grain."""
     links: tuple[ForeignKey, ...] = ()
     layer: Layer = "table"
     built_from: tuple[str, ...] = field(default=(), repr=False)
@@ -52,7 +52,7 @@ def full_name(schema: str, name: str) -> str:
 
 
 def named(tables: Iterable[Table], name: str) -> Table:
-    """With or without its schema, and in any letter case, unless that fits several."""
+    """Find a table by name, with or without its schema and in any letter case, unless that fits several."""
     tables, bare = list(tables), name.replace('"', "").strip()
     found = (
         [each for each in tables if each.full_name in (name, bare)]
@@ -72,7 +72,7 @@ def named(tables: Iterable[Table], name: str) -> Table:
 
 
 def documented(live: Sequence[Table], models: Sequence[Table]) -> list[Table]:
-    """The database says what exists and who may read it; dbt says what it means."""
+    """Add dbt's documentation to the live tables. The database alone says what exists and who may read it."""
     exact = {each.full_name.casefold(): each for each in models}
     # A manifest compiled for another target has other schemas, so a name that is unique on both sides will do.
     ours, theirs = _uniquely_named(live), _uniquely_named(models)

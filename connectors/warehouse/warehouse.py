@@ -38,7 +38,7 @@ class Definition:
 
 
 def read_definitions(paths: Iterable[Path]) -> list[Definition]:
-    """Each path is a file, or a folder of `.sql` files."""
+    """Read the agreed queries. Each path is a file, or a folder of `.sql` files."""
     return [
         _read_definition(file, file.name if file == path else file.relative_to(path).as_posix())
         for path in paths
@@ -95,7 +95,7 @@ class Warehouse:
     @cached_property
     def _search(self) -> TableSearch:
         if embedder := self._sources.embedder:
-            # By the tables' names, since each login sees others, and its URL holds a password.
+            # Keyed by the tables' names: each login sees different tables, and its URL holds a password.
             whose = sha256(ascii(sorted({each.full_name for each in self.tables})).encode()).hexdigest()[:16]
             try:
                 return TableSearch(self.tables, embedder, self._sources.home / "table-vectors" / f"{whose}.json")
@@ -109,7 +109,7 @@ _lock = threading.Lock()
 
 
 def open_warehouse(sources: Sources) -> Warehouse:
-    """Its tables are listed again after five minutes. Rights are the database's, and hold at once."""
+    """Open a warehouse, cached for five minutes. The database enforces rights, so a change to them applies at once."""
     with _lock:
         for stale in [key for key, each in _open.items() if each.opened_at < time.monotonic() - FRESH_SECONDS]:
             del _open[stale]

@@ -35,7 +35,7 @@ def with_sources(turn: Turn, final: Reply) -> str:
 
 
 def _evidence(result: Result) -> str:
-    """Of a query, its run time and its file's name are no evidence for a figure."""
+    """Return the text of a result that can support a figure. A query's run time and file name cannot."""
     if result.tool != run_sql.name:
         return result.text.replace("\\n", " ").replace("\\t", " ")
     cells = [cell for row in result.value["preview"] for cell in row]
@@ -56,7 +56,7 @@ def _is_a_script_that_ran(result: Result) -> bool:
 
 
 def unsupported_figures(answer: str, evidence: Iterable[str]) -> list[str]:
-    """A figure is founded if a number in the evidence rounds to it, perhaps as a percentage or in thousands."""
+    """List the figures to which no number in the evidence rounds, even as a percentage or in thousands."""
     known = {Decimal(number) for text in evidence for number in _NUMBER.findall(text)}
     known |= {_value(match) for text in evidence for match in _FIGURE.finditer(text)}
     figures = _FIGURE.finditer(_NOT_FIGURES.sub(" ", answer))

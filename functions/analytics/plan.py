@@ -22,11 +22,11 @@ def show_tables(turn: Turn) -> Reply:
     found = searched.value
     parts = [_heading(found), *map(_table, found["tables"]), *map(_definition, found["definitions"][:1])]
     text = "\n\n".join([*parts, *found["notes"], _WITH_A_MODEL])
-    return reply(text, output=text)  # An output tells it from a language model's answer, which needs a query.
+    return reply(text, output=text)  # Setting `output` exempts it from the check that a query has run.
 
 
 def _question(turn: Turn) -> str:
-    """The latest: a message to a finished run is a new question."""
+    """Return the latest question. A message to a finished run is a new question."""
     latest = turn.messages[-1]
     if not (question := latest.text if turn.number and isinstance(latest, Message) else str(turn.input or "")).strip():
         raise ToolError('There is no question. Ask one: onceward run analytics "What was revenue by month?"')

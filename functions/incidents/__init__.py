@@ -26,5 +26,5 @@ incidents = Agent(
 
 
 def responders(tenant: str, role: str) -> list[str]:
-    """Who is in the agent's role, for `Onceward(roles=...)`."""
+    """List the members of the on-call role, for `Onceward(roles=...)`."""
     return on_call() if role == ON_CALL else []

@@ -43,9 +43,9 @@ class Incident(BaseModel):
     unlisted: int = 0
     episode: Episode = Episode()
     steered: bool = False
-    """A person has said something that no investigation has been given yet."""
+    """A person has sent a message since the last investigation began."""
     spread: bool = False
-    """Likewise, an alert has begun to fire."""
+    """Another alert has begun to fire since the last investigation began."""
     rounds: int = 0
     recent_rounds: list[datetime] = []
     example: bool = False
@@ -73,7 +73,7 @@ class Incident(BaseModel):
             self.forgotten += 1
 
     def conclude(self, status: str) -> None:
-        """Say why a person must take over."""
+        """Record why a person must take over."""
         self.episode.status = status
         self.record(status)
 
@@ -116,7 +116,7 @@ class Incident(BaseModel):
         return known is None or alert.since > known.since or (alert.since == known.since and not alert.firing)
 
     def may_investigate(self) -> bool:
-        """Counts the round. A person may always ask; alerts alone may not, or a flapping one would burn tokens."""
+        """Count a round, if one is allowed. Rounds that alerts trigger are rate-limited, since an alert may flap."""
         now = datetime.now(UTC)
         self.recent_rounds = [each for each in self.recent_rounds if now - each < timedelta(hours=1)]
         if not self.steered:

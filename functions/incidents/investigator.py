@@ -40,7 +40,7 @@ class Diagnosis(BaseModel):
 
 
 def verify_diagnosis(turn: Turn, final: Reply) -> Diagnosis:
-    """A ToolError sends the answer back to the model."""
+    """Check a diagnosis against the evidence and the listed actions. A ToolError sends it back to the model."""
     brief: Brief = turn.input
     finding: Diagnosis = final.output or _read(final.text)
     if finding.verdict == "cause" and not finding.quotes:
@@ -62,7 +62,7 @@ def verify_diagnosis(turn: Turn, final: Reply) -> Diagnosis:
 
 
 def _validate_remedy(brief: Brief, remedy: Remedy) -> None:
-    """A brief that an earlier release stored has no parameters. The remedy's preview validates the arguments too."""
+    """Validate a remedy's arguments, as its preview will. A brief from an earlier release has no parameters."""
     if remedy.action in brief.parameters:
         validate_arguments(brief.parameters[remedy.action], remedy.arguments)
 
@@ -80,7 +80,7 @@ def _is_from(text: str, line: str) -> bool:
 
 
 def _seen(turn: Turn) -> dict[str, list[str]]:
-    """Only what a look-up showed is evidence: not its error, the alert's own text or the runbook."""
+    """Collect the evidence lines by source. A look-up's error, the alert's text and the runbook do not count."""
     values = [each.value for each in turn.messages if isinstance(each, Result) and each.status == "done"]
     excerpts = [Excerpt.model_validate(each) for each in values if isinstance(each, dict) and "lines" in each]
     seen: dict[str, list[str]] = defaultdict(list)
@@ -114,7 +114,7 @@ Keep the answer under 200 words. A quote has only a source and one short line, s
 
 
 def by_rules(turn: Turn) -> Reply:
-    """Names only a cause whose signature the team has written down."""
+    """Diagnose without a model, naming only a cause whose pattern the team has written down."""
     if not turn.results or turn.results[0].status == "not_run":
         return reply(call(list_known_causes))
     if (listed := turn.results[0]).status != "done":

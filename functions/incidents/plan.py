@@ -19,7 +19,7 @@ MAX_ATTEMPTS = 2
 MAX_CHECKS = 3
 
 Move = tuple[str, ToolCall] | None
-"""What to do next, and the words for it. None is to report."""
+"""The next call, with the text that announces it. None means that the report is next."""
 
 
 def plan(turn: Turn) -> Reply:
@@ -28,7 +28,7 @@ def plan(turn: Turn) -> Reply:
     if delivered:
         incident.update(AlertNotification.model_validate(turn.input))
     result = turn.results[0] if turn.results else None
-    # What a write did is recorded first, since the news may open another episode.
+    # A write's outcome is recorded first, since a new message may open another episode.
     if result and result.tool in (apply_remedy.name, undo_remedy.name):
         _record_change(incident, result)
     episode = incident.episode.number
@@ -126,7 +126,7 @@ def _record_change(incident: Incident, result: Result) -> None:
         episode.refused = [*episode.refused[-9:], remedy]
         incident.conclude(f"Did not run {name}. {(result.error or '').removeprefix('Not run. ')}")
         return
-    # A person who settles an unknown outcome need not say more than that it happened.
+    # A person who resolves an unknown outcome may give no result.
     value = result.load() if result.status == "done" else None
     try:
         applied = Applied.model_validate(value)

@@ -32,7 +32,7 @@ def why(finding: Diagnosis) -> str:
 
 
 def history(incident: Incident) -> list[str]:
-    """For the investigator."""
+    """List what has been run or refused in this episode, for the investigator's brief."""
     episode = incident.episode
     refused = [f"{each} was proposed, and did not run." for each in episode.refused]
     return list(filter(None, [*_changes(incident), *refused, episode.status]))

@@ -51,7 +51,7 @@ logger = logging.getLogger("onceward")
 
 @dataclass
 class _Room:
-    """What files may take of a window. Half of it, so that a compaction always has space for those not yet seen."""
+    """The allowance for files: half a window, so that a compaction always has space for those not yet seen."""
 
     tokens: int
     pictures: int = MAX_PICTURES
@@ -71,7 +71,7 @@ class _Room:
 
 
 async def show_new_files(hop: AgentHop, models: Sequence[Model], limit: int) -> f.FilesShown | None:
-    """None if there is nothing to do. `limit` is the window's, in tokens."""
+    """Prepare the files that the model has not been shown, if any. `limit` is the window's, in tokens."""
     if all(isinstance(model, FunctionModel) for model in models):
         return None
     with hop.runtime.conversations.of(hop.row, hop.state) as conversation:
@@ -134,7 +134,7 @@ class _Maker:
         return [f.Attached(path=each.path, size=each.size, digest=each.digest) for each in files]
 
     def _media_type(self, file: f.Attached, seq: int) -> str | f.Shown:
-        """Or the note for a file that is not to be decoded."""
+        """Return the file's media type, or the note that stands in for a file which is not to be decoded."""
         if file.size > LARGEST_FILE:
             return _left_out(file.path, seq, f"it is larger than {spoken_size(LARGEST_FILE)}")
         if not (media_type := visible_type(file.path, lambda: self._blobs.open(self._tenant, file.digest))):
@@ -192,7 +192,7 @@ def can_decode() -> bool:
 
 
 def decode_apart(data: bytes, job: Job, seconds: float) -> Decoded:
-    # It gets none of the worker's secrets.
+    # The decoder's process gets none of the worker's secrets.
     kept = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "SYSTEMROOT") if name in os.environ}
     try:
         done = subprocess.run(
@@ -273,7 +273,7 @@ class Asker:
         return awaited(answer) if inspect.isawaitable(answer) else answer
 
     def refusals(self, reply: Reply) -> list[f.Fact]:
-        """Only a reply proves that the pictures were the cause."""
+        """Return the fact that the model rejected pictures, once a reply without them has proved it."""
         return [self._learned[reply.model]] if reply.model in self._learned else []
 
 
@@ -284,7 +284,7 @@ def _may_be_a_picture(error: ModelError) -> bool:
 
 
 def _as_seen_by(model: Model, turn: Turn, refused: Collection[int]) -> Turn:
-    """With only the files that the model takes. The notes for the rest join the text."""
+    """Keep only the files that the model takes, and append the notes for the rest to the text."""
     messages = list(turn.messages)
     for index, message in enumerate(messages):
         if isinstance(message, Reply) or not message.files:

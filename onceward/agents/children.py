@@ -17,7 +17,7 @@ from onceward.state.run import Call
 
 
 def new_run(ledger: Ledger, agent: Agent, value: Any, tenant: str, **details: Any) -> NewRun:
-    """`value` is the input in its stored form; `details` are further fields of the first fact."""
+    """Build a run to insert. `value` is the input in its stored form; `details` are fields of the first fact."""
     try:
         content = ledger.store(tenant, value)
     except InvalidInputError as error:
@@ -73,7 +73,7 @@ def start_children(hop: AgentHop, agent: Agent, calls: Sequence[Call]) -> list[f
 
 
 def _record(hop: AgentHop, children: Mapping[int, NewRun]) -> bool:
-    """Each child's row commits with the fact that names it. Like an intent, this yields to any signal."""
+    """Commit each child's row with the fact that names it. Like an intent, this gives way to an unread signal."""
     with hop.ledger.lock(hop.row.id) as run:
         if not hop.may_act(run):
             return False
@@ -117,7 +117,7 @@ def _attached(hop: AgentHop, call: Call) -> tuple[f.Attached, ...]:
 
 
 def arguments_for(child: Agent, input: Any) -> Any:
-    """The call that starts it with this input."""
+    """Return the arguments of the call that starts `child` with this input."""
     return input if _takes_an_object(child) else {"input": input}
 
 

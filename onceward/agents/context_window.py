@@ -26,13 +26,13 @@ def window_limit(hop: AgentHop, models: list[Model]) -> int:
 
 
 def _answer_form(schema: Mapping[str, Any]) -> str:
-    """It comes last, since a small model answers a prompt that ends in a schema with that schema."""
+    """Word the prompt's last line. A small model answers a prompt that ends in a schema with that schema."""
     keys = f", an object with the keys {', '.join(schema['properties'])}" if schema.get("properties") else ""
     return f"When you have finished, reply with nothing but the answer itself as JSON{keys}. Never repeat the schema."
 
 
 async def new_window(hop: AgentHop, agent: Agent, models: list[Model]) -> f.WindowOpened:
-    """Today's prompt and tools."""
+    """Open a context window with the agent's current prompt and tools."""
     system = agent.instructions
     if schema := agent.output.schema:
         system += f"\n\nYour final answer must match this JSON Schema:\n{as_json(schema)}\n\n{_answer_form(schema)}"
@@ -53,7 +53,7 @@ async def new_window(hop: AgentHop, agent: Agent, models: list[Model]) -> f.Wind
 
 
 async def compact(hop: AgentHop, agent: Agent, *, keep_files: bool = True) -> list[f.Fact]:
-    """Runs only when no call is open, so it cannot part a call from its result."""
+    """Summarize the conversation into a new window. No call is open, so none is separated from its result."""
     models = available_models(hop, agent)
     window = await new_window(hop, agent, models)
     room = window.limit * CHARACTERS_PER_TOKEN // 2 ** max(hop.state.window.overflows - 1, 0)
@@ -68,7 +68,7 @@ async def compact(hop: AgentHop, agent: Agent, *, keep_files: bool = True) -> li
 
 
 async def _summarize(hop: AgentHop, models: list[Model], room: int) -> tuple[list[f.Fact], Reply, int]:
-    """Also the room, in characters, that proved to fit. A rejection may be an overflow in words that we do not know."""
+    """Return failures, a summary and the size that fitted. Any rejection may be an unrecognized overflow."""
     failures: list[f.Fact] = []
     while True:
         with hop.runtime.conversations.of(hop.row, hop.state) as conversation:

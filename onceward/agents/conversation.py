@@ -63,7 +63,7 @@ class Conversations:
                 self._cache.popitem(last=False)
 
     def _catch_up(self, run: RunRow, folded: _Folded, first: int) -> bool:
-        """False if what was folded is not this run's history, as after a restore from backup."""
+        """Fold in new facts. False if the cached history is not this run's, as after a restore from backup."""
         for entry in self._ledger.journal.entries(run, first, warm=True):
             if entry.seq > folded.seq:
                 folded.conversation.add(entry.seq, entry.fact)

@@ -40,7 +40,7 @@ class Job(TypedDict):
     pictures: int
     size: int
     for_a_person: NotRequired[bool]
-    """That one page is wanted as a picture, whatever text it has."""
+    """Render `page` as a picture, whatever text it has."""
 
 
 class Decoded(TypedDict, total=False):
@@ -53,7 +53,7 @@ class Decoded(TypedDict, total=False):
     tokens: int
     pages: list["Decoded"]
     count: int
-    """For a person: how many pages there are."""
+    """The number of pages, given only with `for_a_person`."""
 
 
 def picture(data: bytes, job: Job) -> Decoded:
@@ -73,12 +73,12 @@ def picture(data: bytes, job: Job) -> Decoded:
     moves = kind != "MPO" and getattr(image, "is_animated", False)  # A camera's second picture is only a preview.
     image.load()
     opaque = image.mode in ("L", "RGB") or (image.mode == "RGBA" and image.getchannel("A").getextrema()[0] == 255)
-    # Providers ignore the rotation in EXIF, and have no business with the place where a photo was taken.
+    # A picture with EXIF is re-encoded: providers ignore its rotation, and must not get its location.
     bare = not (moves or image.getexif() or {"transparency", "xmp"} & image.info.keys())
     fits = _fitted(size, job["tokens"]) == size and len(data) <= min(job["size"], LARGEST_PICTURE)
     if kind in ("JPEG", "PNG") and opaque and bare and fits and not job.get("for_a_person"):
         return {"media_type": f"image/{kind.lower()}", "tokens": _tokens(size)}
-    with suppress(Exception):  # Broken EXIF leaves the picture as it lies.
+    with suppress(Exception):  # With broken EXIF, the picture is not rotated.
         ImageOps.exif_transpose(image, in_place=True)
     decoded = _encoded(_on_white(image), job["tokens"], job["size"], lossless=kind not in ("JPEG", "MPO"))
     if job.get("for_a_person"):
@@ -110,7 +110,7 @@ def _tokens(size: tuple[int, int]) -> int:
 
 
 def _encoded(image: "Image", tokens: int, room: int, *, lossless: bool) -> Decoded:
-    """As PNG or JPEG, which alone every server decodes."""
+    """Encode as PNG or JPEG, the only formats that every server decodes."""
     from PIL.Image import Resampling
 
     size = _fitted(image.size, tokens)
@@ -148,7 +148,7 @@ def document(data: bytes, job: Job) -> Decoded:
 
 
 def _whole(pdf: Any, size: int, first: int, job: Job) -> Decoded | None:
-    """As many pages as fit, as a PDF. None if not even one does."""
+    """Return as many pages as fit, as a PDF. None if not even one does."""
     import pypdfium2 as pdfium
 
     pages: list[Decoded] = []
@@ -171,7 +171,7 @@ def _whole(pdf: Any, size: int, first: int, job: Job) -> Decoded | None:
 
 
 def _page_by_page(pdf: Any, first: int, job: Job) -> Decoded:
-    """Each page's text, with its picture if it is a scan or a form. The first is made to fit."""
+    """Return each page's text, with its picture if it is a scan or a form. The first page is cut to fit."""
     pages: list[Decoded] = []
     tokens, room = max(job["tokens"], _FEWEST_TOKENS), job["size"]
     for index in range(first, min(len(pdf), first + job["pictures"])):
@@ -209,7 +209,7 @@ def _has_fields(page: Any) -> bool:
 
 
 def _text(pdf: Any, index: int) -> str:
-    """With what was typed into its fields or onto it, which becomes part of the page."""
+    """Extract a page's text, after flattening its form fields and annotations into it."""
     from pypdfium2 import raw
 
     page = pdf[index]

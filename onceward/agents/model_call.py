@@ -34,7 +34,7 @@ _MALFORMED = (
 
 
 def check_budget(hop: AgentHop, models: list[Model]) -> f.Fact | None:
-    """Why the model may not be called now, if so. So a budget is overshot by at most one call of each working run."""
+    """Return the fact for a spent budget, if any. A budget is overshot by at most one call of each working run."""
     for run_id, limits, spent in _accounts(hop):
         estimated = limits.dollars is not None and spent.dollars is None
         if estimated:
@@ -51,13 +51,13 @@ def check_budget(hop: AgentHop, models: list[Model]) -> f.Fact | None:
 
 
 def _budgeted_cost(hop: AgentHop, model: Model, usage: Usage) -> float | None:
-    """What a budget counts. An estimate is never recorded as the cost."""
+    """Return the cost that a budget counts. An estimate is never recorded as the cost."""
     cost = hop.runtime.cost(model, usage)
     return model._highest_cost(usage) if cost is None and isinstance(model, HostedModel) else cost
 
 
 def _possible_spenders(hop: AgentHop, models: list[Model]) -> list[Model]:
-    """A tree's total does not say which of its agents used the tokens."""
+    """List every model that may have used the tokens, since a tree's total does not say which agent did."""
     found = list(models)
     if hop.state.parent is not None or hop.state.children_started:
         for agent in hop.runtime.agents.values():
@@ -108,7 +108,7 @@ class _Draft:
         self._shared = 0
 
     def share(self) -> bool:
-        """Whether somebody has been watching."""
+        """Publish the text streamed so far, and return whether any reader has been watching."""
         count = len(self.pieces)
         with suppress(LedgerError):
             if count > self._shared and write_draft(self._hop.ledger.database, self._hop.row, "".join(self.pieces)):
@@ -134,7 +134,7 @@ def available_models(hop: AgentHop, agent: Agent) -> list[Model]:
 async def consult(
     hop: AgentHop, models: list[Model], turn: Turn, ask: Callable[[Model, Turn], object], *, streams: bool = False
 ) -> tuple[list[f.Fact], Reply]:
-    """The reply, named and priced, and before it the failures of the models that were tried first."""
+    """Ask each model in turn. Returns the failures of earlier models, and the reply with its model and price."""
     errors: list[ModelError] = []
     texts: list[str] = []
     wasted = Usage()
@@ -170,7 +170,7 @@ async def consult(
             wasted += _priced(hop, model, error.usage)
         errors.append(error)
         texts.append(redact(str(error) if len(models) == 1 else f"{model.name}: {error}"))
-        # A compaction mends these, where a fallback would have to take every later turn too.
+        # Compaction fixes these, whereas a fallback model would have to take every later turn too.
         if error.kind == "overflow" or (isinstance(error, HistoryError) and hop.state.window.replies):
             break
     raise _gave_up(hop, errors, f.ModelFailed(error=" ".join(texts), usage=wasted))

@@ -33,7 +33,7 @@ class AgentRuntime(Runtime):
     ) -> None:
         super().__init__(ledger, dispatcher, roles)
         self.agents = agents
-        """By name and by alias."""
+        """The agents, by name and by alias."""
         undos = [undo for agent in agents.values() for undo in agent.undos()]
         self.undo_names = frozenset(undo if isinstance(undo, str) else undo.name for undo in undos)
         self.default_model = default_model
@@ -55,7 +55,7 @@ class AgentRuntime(Runtime):
         return child if child and any(each in agent.children for each in child.names) else None
 
     def asked(self, agent: Agent, tenant: str, number: int, tool: str, args: Any, **details: Any) -> f.Asked:
-        """A call as it is recorded. If today's tool is not known yet, the hop that finds it corrects its kind."""
+        """Build a call's record. If the tool is not known yet, the hop that finds it corrects the call's kind."""
         found = self.known_tool(agent.name, tool, tenant)
         kind = "child" if self.child_of(agent, tool) else found.kind if found else "read"
         connectors = found.connectors if found else ()
@@ -63,7 +63,7 @@ class AgentRuntime(Runtime):
         return f.Asked(call=number, tool=tool, args=args, kind=kind, connectors=connectors, title=title, **details)
 
     def models_of(self, agent: Agent, instead: str | None = None) -> list[Model]:
-        """In the order to try them. `instead` is a fork's choice, and may name one of the agent's own."""
+        """List an agent's models in fallback order. `instead` is a fork's choice, and may name one of them."""
         named: Sequence[str | Model] = agent.models or [
             each.strip() for each in (self.default_model or "").split(",") if each.strip()
         ]

@@ -99,7 +99,7 @@ def _new_window_may_help(hop: AgentHop, error: NotAccepted) -> bool:
 
 
 def _met_the_window(hop: AgentHop, usage: Usage) -> bool:
-    """Servers report a full window as they do the output limit. Only the window cuts two replies at the same total."""
+    """Tell a full window from the output limit, which servers report alike: it cuts two replies at one total."""
     last = hop.fact(hop.state.seq)
     return (
         isinstance(last, f.ModelFailed)

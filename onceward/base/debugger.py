@@ -5,12 +5,12 @@ import traceback
 
 
 def is_editor_attached() -> bool:
-    """VS Code's and PyCharm's debugger, whose pause stops every thread."""
+    """Whether VS Code's or PyCharm's debugger is attached. Its pause stops every thread."""
     return bool((pydevd := sys.modules.get("pydevd")) and pydevd.get_global_debugger())
 
 
 def is_debugging() -> bool:
-    """That, or some thread is at pdb's prompt."""
+    """Whether an editor's debugger is attached, or some thread is at pdb's prompt."""
     if is_editor_attached():
         return True
     if "pdb" not in sys.modules:

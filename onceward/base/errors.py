@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import ValidationError
 
-# By name, because httpx, httpx2 and requests each have their own classes for the same trouble.
+# Matched by name, because httpx, httpx2 and requests each have their own classes for these errors.
 _TRANSIENT = {"ConnectionError", "TimeoutError", "Timeout", "TransportError"}
 
 

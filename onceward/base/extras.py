@@ -19,6 +19,6 @@ def import_extra(module: str, extra: str, needed_by: str) -> ModuleType:
 
 
 def require_extra(package: str, extra: str, needed_by: str) -> None:
-    """The same error at declaration, without the time that importing the package would take."""
+    """Raise the error of `import_extra` if the package is missing, without the cost of importing it."""
     if find_spec(package) is None:
         import_extra(package, extra, needed_by)

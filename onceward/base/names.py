@@ -13,7 +13,7 @@ MAX_KEY = 1000
 
 
 def check_name(kind: str, name: object) -> str:
-    """Agents and tools share the narrowest rule among the model providers."""
+    """Validate a name by the strictest rule among the model providers."""
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
         raise ConfigurationError(f"{name!r} cannot name {kind}. Use 1 to 64 letters, digits, '_' and '-'.")
     return name

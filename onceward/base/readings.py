@@ -24,7 +24,7 @@ _LONGEST = 900
 
 
 def numbers_meant(typed: str, units: Collection[str] = ()) -> list[str]:
-    """Each as digits with a point: "1.234,50 €" is ["1234.50"], and "1.080" is ["1080", "1.080"].
+    """List each reading as plain digits: "1.234,50 €" is ["1234.50"], and "1.080" is ["1080", "1.080"].
 
     A currency's sign is passed over, and so is one of `units`, such as "EUR".
     """

@@ -42,12 +42,12 @@ _ORDINARY = re.compile(r"(?s).{0,7}|[A-Z]?[a-z]{1,15}|[A-Z]{1,16}|\d{1,12}|[A-Z]
 
 
 def is_ordinary(secret: str) -> bool:
-    """A word or a number, which data may well hold for reasons of its own."""
+    """Whether a secret is a plain word or number, which data may contain by coincidence."""
     return _ORDINARY.fullmatch(secret) is not None
 
 
 def is_generated(text: str) -> bool:
-    """Whether a machine made it up as a key. Names, numbers, short ids and UUIDs do not count."""
+    """Whether the text looks like a generated key. Names, numbers, short ids and UUIDs do not count."""
     return bool(ISSUED.match(text)) or any(map(_is_random, re.findall(r"[A-Za-z0-9]{6,}", text)))
 
 
@@ -73,7 +73,7 @@ def keys_in(setting: str) -> Iterator[str]:
 
 
 def logins_in(setting: str) -> Iterator[str]:
-    """What stands where only a credential can in the URLs of a value, in each form in which it is sent."""
+    """Yield the passwords and tokens in the URLs of a value, in each form in which they are sent."""
     for login, rest in _URL.findall(setting):
         user, _, password = login.partition(":")
         for each in re.findall(r"[?&](?:ssl)?password=([^&#]+)", rest):
@@ -93,7 +93,7 @@ def _is_path(word: str) -> bool:
 
 
 _handled: dict[tuple[str, str | None], None] = {}
-"""Tokens come and go, so only the latest are kept. They never push out a secret of the app's own."""
+"""Connections' tokens, of which only the latest are kept. They never evict the app's own secrets."""
 _unlogged: set[str] = set()
 _lock = threading.Lock()
 
@@ -120,12 +120,12 @@ def keep_configured(*secrets: str | None) -> None:
 
 
 def keep_secrets_in(setting: str) -> None:
-    """For a value that may be harmless, such as a URL: only the credentials in it are masked."""
+    """Mask only the credentials inside a value that may be harmless, such as a URL."""
     keep_configured(*logins_in(setting), *keys_in(setting))
 
 
 def keep_out_of_logs(setting: str) -> None:
-    """For a value that cannot be told from data. Nothing acts on a log, so there it is masked to be safe."""
+    """Mask a value in logs only. It may be ordinary data, but nothing acts on a log, so masking it is safe."""
     if not is_ordinary(setting):
         with _lock:
             _unlogged.update(_forms(setting))
@@ -144,14 +144,14 @@ def scrub(value: Any, tenant: str | None = None) -> Any:
 
 
 def scrub_log(text: str) -> str:
-    """As `scrub`, and without what may be a secret."""
+    """Like `scrub`, but also masks the values given to `keep_out_of_logs`."""
     with _lock:
         found = [each for each in _unlogged if each in text]
     return str(_without(scrub(text), _longest_first(found)))
 
 
 def scrub_message(text: str, limit: int = 2000) -> str:
-    """For a ToolError, on which the model acts: without the keys that this process holds, and nothing guessed."""
+    """Mask the keys that this process holds in a ToolError. The model acts on the text, so no pattern is applied."""
     text = scrub(text[: limit + 20_000])[: limit + 4000]
     return clip(_without(text, _keys_among(tuple(os.environ.copy().values()))), limit)
 
@@ -172,7 +172,7 @@ def explain(error: BaseException) -> str:
 
 
 def _forms(secret: str) -> set[str]:
-    """As it is, in a URL, and in JSON that is itself inside a text."""
+    """Return a secret as it is, URL-encoded and JSON-escaped."""
     return {secret, quote(secret, safe="", errors="replace"), _escaped(secret)}
 
 
@@ -192,13 +192,13 @@ def _longest_first(secrets: Iterable[str]) -> list[str]:
 
 @lru_cache(maxsize=1)
 def _keys_among(settings: tuple[str, ...]) -> list[str]:
-    """The keys of the user's own clients, which their exceptions may quote."""
+    """Find the keys in environment values, since exceptions from the user's own clients may quote them."""
     found = {key for each in settings for key in (*keys_in(each), *logins_in(each))}
     return _longest_first(each for each in found if not is_ordinary(each))
 
 
 def _mask(secret: str) -> str:
-    """Of a login in a URL, only the password."""
+    """Return a secret's replacement. In a URL's login, only the password is masked."""
     return re.sub(r"^(//[^:]*:).*@$", rf"\g<1>{_MASK}@", secret) if re.fullmatch(r"//.*:.*@", secret) else _MASK
 
 

@@ -13,7 +13,7 @@ from onceward.base.serialization import as_json, parse, plain, plain_as, round_t
 
 
 def validate(adapter: TypeAdapter[Any], value: Any) -> Any:
-    """Raises InvalidInputError with the bare cause."""
+    """Validate a value, or raise InvalidInputError with only the cause, for the caller to put in a sentence."""
     try:
         return adapter.validate_python(value)
     except ValidationError as error:
@@ -49,7 +49,7 @@ _IN_WORDS = {
 
 
 def in_words(keyword: str, limit: object = None) -> str:
-    """The breach of a JSON Schema's keyword, for someone who has filled in a form."""
+    """Word a violated JSON Schema keyword for someone who has filled in a form."""
     return _IN_WORDS.get(keyword, "This is not in the form that is needed.").format(limit)
 
 
@@ -111,7 +111,7 @@ class Shape:
         raise InvalidInputError(f"{self._name} is not valid: {cause}.")
 
     def load_or_keep(self, value: Any) -> Any:
-        """For a recorded result, which is worth having even if the type has changed, or a person supplied it."""
+        """Load a recorded result, or keep it as JSON if the type has changed or a person supplied another shape."""
         try:
             return self.load(value)
         except InvalidInputError:
@@ -135,7 +135,7 @@ class Shape:
             raise InvalidInputError(f"{self._name} is not JSON: {error}. Use text, numbers, lists and dicts.") from None
 
     def _result_form(self, adapter: TypeAdapter[Any], loaded: Any, given: Any) -> Any:
-        """As the type writes JSON, unless an alias or a validator would then have `run.output` read another value."""
+        """Serialize by the type, unless an alias or a validator would then make `run.output` read another value."""
         whole, bare = plain_as(adapter, loaded), plain_as(adapter, loaded, computed=False)
         for candidate in (whole, bare):  # A type that forbids extra fields refuses its own computed ones.
             with suppress(InvalidInputError):

@@ -94,7 +94,7 @@ def clip(text: str, limit: int) -> str:
 
 
 def _plain(value: object, path: tuple[object, ...], form: _Form) -> Any:
-    if type(value) is str or value is None:  # Most values are, and each check below costs more than this one.
+    if type(value) is str or value is None:  # The commonest cases, and cheaper than any check below.
         return value
     if type(value) is int and value.bit_length() <= _MAX_INTEGER_BITS and len(path) <= MAX_DEPTH:
         return value
@@ -199,7 +199,7 @@ def _settled(dumped: Any, origin: Any) -> Any:
 
 
 def _parts(origin: Any) -> Mapping[Any, Any]:
-    """What it holds, by the keys of its dump."""
+    """Map the keys of an object's dump to the values that they came from."""
     if isinstance(origin, Mapping):
         return {str(key.value if isinstance(key, Enum) else key): item for key, item in origin.items()}
     if fields := getattr(type(origin), "__pydantic_fields__", None):

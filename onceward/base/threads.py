@@ -30,7 +30,7 @@ _at = math.inf  # For the whole process, which serves one invocation at a time.
 
 @contextmanager
 def cut_off_in(seconds: float) -> Iterator[None]:
-    """The platform will stop this process then. Lambda gives each invocation such a moment; a server has none."""
+    """Set when the platform will stop this process. Lambda gives each invocation a deadline; a server has none."""
     global _at
     _at = time.monotonic() + seconds
     try:
@@ -64,7 +64,7 @@ class _Pool:
             stays = False
             try:
                 Context().run(job)
-                del job  # An idle thread keeps nothing of it.
+                del job  # So that an idle thread holds no reference to it.
                 stays = len(self.idle) < _MOST_IDLE
             finally:
                 with self.changed:
@@ -92,7 +92,7 @@ def spawn(name: str, function: Callable[..., Any], *args: Any) -> None:
 
 @contextmanager
 def waited_for(name: str) -> Iterator[None]:
-    """Has `finish` wait for what the calling thread does inside, too."""
+    """Make `finish` also wait for the calling thread's work inside this block."""
     with _pool.changed:
         _pool.busy[token := object()] = f"onceward-{name}"
     try:
@@ -104,7 +104,7 @@ def waited_for(name: str) -> Iterator[None]:
 
 
 def finish(seconds: float) -> list[str]:
-    """Wait for all of them, and for any that they start. Returns the names of those still running."""
+    """Wait for all spawned work, and for any that it spawns. Returns the names of what is still running."""
     with _pool.changed:
         _pool.changed.wait_for(lambda: not _pool.busy, seconds)
         return list(_pool.busy.values())
@@ -117,7 +117,7 @@ def dismiss_idle() -> None:
 
 
 cancellable: ContextVar[list[concurrent.futures.Future[Any]] | None] = ContextVar("cancellable", default=None)
-"""Where `complete` lists what it waits for, so that another thread can cancel it."""
+"""Where `run_sync` lists the futures that it waits for, so that another thread can cancel them."""
 
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # By process: a fork has the object, and not its thread.
 _host_loops: list[asyncio.AbstractEventLoop] = []
@@ -131,7 +131,7 @@ def suspend(request: object = None) -> Generator[object, None, None]:
 
 
 async def resolved(answer: Any) -> Any:
-    """In a task, which begins on a thread: an `answer` that must be awaited moves it to the event loop."""
+    """Await `answer` if it is awaitable, first moving the task from its thread to the event loop."""
     if not inspect.isawaitable(answer):
         return answer
     await suspend()
@@ -165,7 +165,7 @@ async def _outcome(answer: Awaitable[Any]) -> tuple[Any, BaseException | None]:
 
 @contextmanager
 def on_host_loop() -> Iterator[None]:
-    """Meanwhile async user code runs on the calling loop, to which the host's pools and clients belong."""
+    """Run async user code on the calling loop for now, since the host's pools and clients belong to it."""
     _host_loops.append(loop := asyncio.get_running_loop())
     try:
         yield

@@ -74,7 +74,7 @@ def spoken_size(size: int) -> str:
 
 
 def visible(text: str) -> str:
-    """With whatever could drive a terminal, reorder a line, hide in it or fail to encode spelled out, as in `\\x1b`."""
+    """Escape characters that could control a terminal, reorder or hide text, or fail to encode, as in `\\x1b`."""
     return _UNUSUAL.sub(_spell, text.replace("\r\n", "\n"))
 
 

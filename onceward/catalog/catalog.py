@@ -73,7 +73,7 @@ class Catalog(Toolbox):
     def from_jsonl(
         cls, path: str | Path, embedder: Embedder | str | None = None, *, query_model: Model | str | None = None
     ) -> Self:
-        """For trying search: each line has a `name`, a `description` and an `input_schema`."""
+        """Load a catalog for trying search. Each line has a `name`, a `description` and an `input_schema`."""
         catalog = cls(embedder=embedder, query_model=query_model)
         catalog._described = _read_entries(Path(path).expanduser())
         return catalog
@@ -104,17 +104,17 @@ class Catalog(Toolbox):
         return [*(x.undo for x in self.tools if x.undo), *(x.undo for x in self.rules if x.undo)]
 
     def _rules_for(self, server: MCPServer) -> list[ToolRule]:
-        """Those that may match a tool of this server, whatever it lists."""
+        """List the rules that may match a tool of this server, whatever it lists."""
         elsewhere = tuple(f"{each.name}." for each in self.servers if each is not server)
         return [each for each in self.rules if not each.pattern.startswith(elsewhere)]
 
     def _hides_all_of(self, server: MCPServer) -> bool:
-        """The last rule wins, so a later one may bring a tool back."""
+        """Whether the rules hide every tool of the server. The last rule wins, so a later one may unhide a tool."""
         deciding = [x for x in self._rules_for(server) if x.hidden is False or (x.hidden and _matches_all(x, server))]
         return bool(deciding and deciding[-1].hidden)
 
     def _covered_by_rules(self, server: MCPServer) -> bool:
-        """No tool that the server could ever list would fall to the default approval."""
+        """Whether the rules keep every tool that the server could ever list from the default approval."""
         rules = self._rules_for(server)
         catch_alls = [each for each in rules if _matches_all(each, server)]
         writes = any((x.identity or not isinstance(x.effect, Read | None)) and x.approval is None for x in rules)
@@ -159,7 +159,7 @@ class Catalog(Toolbox):
         self._check_undos(servers)
 
     def _check_undos(self, servers: Sequence[str]) -> None:
-        """What a server's tools take is known only once it has listed them, so those are checked at each call."""
+        """Check the Python tools' undos. A server's schemas are unknown until listed, so are checked at each call."""
         ruled = {name: governed(x, combined(self.rules, x.name)) for x in self.tools for name in x.names}
         for name in (each for each in self.undos() if isinstance(each, str) and each not in ruled):
             if "." not in name or name.partition(".")[0] not in servers:
@@ -221,7 +221,7 @@ def _read_entries(path: Path) -> list[Entry]:
 
 
 def _rows(text: str) -> list[tuple[str, Any]]:
-    """Its lines; or the items of a file that is one JSON array, or a server's saved answer to `tools/list`."""
+    """Split a file into rows: its lines, or the items of one JSON array or of a saved `tools/list` answer."""
     with suppress(InvalidInputError):
         whole = parse(text)
         items = whole.get("tools") if isinstance(whole, dict) and "name" not in whole else whole

@@ -46,7 +46,7 @@ class Annotator:
                 annotations |= {each.digest: b64encode(each.data).decode() for each in made.values()}
 
     def pruned(self, entries: Iterable[Entry], annotations: Annotations) -> Annotations:
-        """Some annotations that nothing here needs stay, for another catalog or the other half of a rolling deploy."""
+        """Drop unneeded annotations, but keep the latest for another catalog or the other half of a rolling deploy."""
         needed = {
             key: annotations[key] for each in entries for key in self._keys(each, annotations) if key in annotations
         }

@@ -33,7 +33,7 @@ class Listings:
         self._lock = threading.Lock()
 
     def as_reached_by(self, server: MCPServer, tenant: str) -> MCPServer:
-        """A server that was given only its URL is one with a connector to a tenant that has connected it."""
+        """Return the server as this tenant reaches it: with an implied connector, once the tenant has connected."""
         credentials = self._credentials() if may_use_oauth(server) else None
         if credentials is None or not credentials.is_connected(server.name, tenant):
             return server
@@ -53,7 +53,7 @@ class Listings:
             return self._connections[server]
 
     def renew(self, server: MCPServer, ctx: Context) -> list[dict[str, Any]]:
-        """List it now. Raises ToolError, and keeps the last listing, if the server does not answer."""
+        """List the server's tools now. Raises ToolError, and keeps the last listing, if it does not answer."""
         place = (self._database, owner_of(server, ctx.tenant), listing_key(server))
         with self._database.read() as connection:
             asked_at = self._database.now(connection)

@@ -36,7 +36,7 @@ logger = logging.getLogger("onceward")
 
 
 Source = MCPServer | None
-"""None is the Python tools."""
+"""Where tools come from. None stands for the catalog's Python tools."""
 
 _Version = tuple[str, str, str]
 _INVENTORIES_KEPT = 32
@@ -68,7 +68,7 @@ class InventoryCache:
         self._key = cache(listing_key)
 
     def servers(self, tenant: str) -> dict[str, MCPServer]:
-        """As this tenant reaches them, by the key of their listing."""
+        """Return the servers as this tenant reaches them, by listing key."""
         reached = (self._listings.as_reached_by(each, tenant) for each in self.declared)
         return {self._key(each): each for each in reached}
 
@@ -113,7 +113,7 @@ class RefreshJob:
     """Why it could not be annotated. The tools are still found, by their words."""
 
     def wait(self, seconds: float) -> bool:
-        """For the listing, until the job is `seconds` old: a server that hangs costs that once, not once a caller."""
+        """Wait for the listing until the job is `seconds` old, so that a hung server does not delay every caller."""
         return self.listed.wait(max(self.started + seconds - time.monotonic(), 0))
 
 
@@ -130,7 +130,7 @@ class CatalogRefresher:
     def start(
         self, source: Source, tenant: str, actor: str | None = None, *, reuse: float = 0, force: bool = False
     ) -> RefreshJob:
-        """A new job, unless one is listing, or has listed within `reuse` seconds."""
+        """Start a refresh, or return the job that is listing or has listed within `reuse` seconds."""
         key = (source, owner_of(source, tenant))
         with self._lock:
             job = self._jobs.get(key)
@@ -147,7 +147,7 @@ class CatalogRefresher:
             self.start(None, EVERY_TENANT, reuse=FRESH_SECONDS)
 
     def tick(self) -> None:
-        """Returns at once. A server with a connector is left to its next use, so that no idle grant is spent on it."""
+        """Start the due refreshes without waiting. A server with a connector is skipped, to spare idle grants."""
         shared = {listing_key(each): each for each in self._inventories.declared if not each.connector}
         stored = {each.source: each for each in store.statuses(self._database, list(shared), EVERY_TENANT)}
         self.start_if_due(

@@ -78,7 +78,7 @@ def approvals_of(rule: ToolRule) -> tuple[Approval, ...]:
 
 
 def combined(rules: Sequence[ToolRule], name: str) -> ToolRule:
-    """All that the rules say about one tool."""
+    """Merge all the rules that match one tool."""
     found = ToolRule(name)
     for rule in (each for each in rules if fnmatchcase(name, each.pattern)):
         said = {x.name: value for x in fields(rule)[1:] if (value := getattr(rule, x.name)) is not None}

@@ -37,7 +37,7 @@ RESULT_BYTES = 18_000
 SUGGESTION_BYTES = 7000
 
 FIRST_WAIT = 20.0
-"""For a server that has never been asked. One that has failed before gets a second."""
+"""Seconds to wait for a server's first listing. A server that has failed before gets one second."""
 
 _LONGEST_QUERY = 2000
 _SUGGESTED = 5
@@ -102,7 +102,7 @@ class OpenCatalog:
         except ToolError as error:
             if CHANGES not in ctx._scratch:
                 raise
-            # Let through a write's body, a ToolError would say that the whole write did nothing.
+            # A ToolError that escaped a write's body would claim that the whole write did nothing.
             raise OncewardError(f"Reading {name!r:.200} failed during a write: {error}") from None
 
     def search(self, query: str, limit: int, ctx: Context, scopes: Collection[str]) -> dict[str, Any]:
@@ -123,7 +123,7 @@ class OpenCatalog:
                     store.record_use(self._database, ctx.tenant, ctx.run_id, query, tool, vector)
 
     def inventory(self, ctx: Context) -> tuple[Inventory, dict[str, str]]:
-        """And the servers that have never listed their tools, with the reason."""
+        """Return the tenant's inventory, and the servers that have never listed their tools, with the reason."""
         inventory, statuses = self.inventories.load(ctx.tenant)
         self.refresher.start_if_due({server: each for server, each in statuses.items() if each.version}, ctx.actor)
         new = [
@@ -181,7 +181,7 @@ class OpenCatalog:
         return server and self._listings.as_reached_by(server, tenant)
 
     def _newly_deployed(self, server: MCPServer) -> bool:
-        """A server in this process is part of the deploy, so an earlier process's listing says nothing of it."""
+        """Whether an in-process server is still unlisted here. A deploy may have outdated its stored listing."""
         return server.server is not None and server not in self._listed_here
 
     def _list(self, server: MCPServer, ctx: Context, reuse: float) -> RefreshJob:
@@ -223,7 +223,7 @@ def refresh(opened: OpenCatalog, ctx: Context) -> list[Refreshed]:
 
 
 def findings(opened: OpenCatalog, ctx: Context) -> list[LintFinding]:
-    """Of what the servers list now, so that a description which was just corrected is seen."""
+    """Lint what the servers list now, so that a description which was just corrected is seen."""
     for job in [
         opened.refresher.start(each, ctx.tenant, ctx.actor) for each in opened.inventories.servers(ctx.tenant).values()
     ]:
@@ -240,7 +240,7 @@ def findings(opened: OpenCatalog, ctx: Context) -> list[LintFinding]:
 
 
 def _format_hits(hits: Sequence[Hit], inventory: Inventory, room: int) -> list[dict[str, Any]]:
-    """Within `room` bytes. The best match may take half, and each later one half of what the others can spare."""
+    """Format hits in `room` bytes. The best may take half, and each later one half of what the others can spare."""
     shown: list[dict[str, Any]] = []
     least = room // 2 // max(len(hits), 1)
     for later, hit in zip(reversed(range(len(hits))), hits, strict=True):
@@ -253,7 +253,7 @@ def _format_hits(hits: Sequence[Hit], inventory: Inventory, room: int) -> list[d
 
 
 def _forms(item: InventoryItem, weak: bool) -> Iterator[dict[str, Any]]:
-    """Fullest first."""
+    """Yield ever shorter descriptions of a tool, the fullest first."""
     entry, tool = item.entry, item.tool
     marks = {"use_when": clip(" ".join(entry.use_when), 500), "writes": tool.writes, "weak_match": weak}
     marks["may_need_approval"] = bool(tool.approvals)
@@ -304,7 +304,7 @@ def _successful_queries(turn: Turn) -> Iterator[tuple[str, str]]:
 
 
 def _searches_for(tool: str, earlier: Sequence[Result]) -> Iterator[str]:
-    """The search that ranked it best, and the one just before if that found nothing good: there is most to learn."""
+    """Yield the query that ranked the tool best, and the one before it if that found only weak matches."""
     since = max((at for at, each in enumerate(earlier) if each.tool == tool and each.status == "done"), default=-1)
     searches = [x for x in earlier[since + 1 :] if x.tool == SEARCH_TOOLS and x.status == "done"]
     names = [[each["name"] for each in search.value["tools"]] for search in searches]

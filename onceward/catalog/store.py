@@ -13,7 +13,7 @@ from onceward.ledger.database import Database, Prepared, insert_new
 EVERY_TENANT = "*"
 
 USES_KEPT = 2000
-"""For each tenant, the latest."""
+"""How many of the latest uses are kept for each tenant."""
 
 _listings = schema.listings.c
 _uses = schema.tool_uses.c
@@ -29,7 +29,7 @@ class ListingStatus(NamedTuple):
 
 
 def statuses(database: Database, sources: Collection[str], tenant: str) -> list[ListingStatus]:
-    """Those that `tenant` sees."""
+    """Return the status of each of these listings that `tenant` sees."""
     if not sources:
         return []
     values = {f"source_{index}": each for index, each in enumerate(sources)} | {"own": tenant, "every": EVERY_TENANT}
@@ -55,7 +55,7 @@ def load_listing(database: Database, tenant: str, source: str) -> Any:
 
 
 def claim(database: Database, tenant: str, source: str, seconds: float) -> bool:
-    """True for one of the processes that find it due, which then has `seconds` before another may."""
+    """Claim a due listing for `seconds`. Only one of the processes that try gets True."""
     with database.write() as connection:
         now = _ensure(database, connection, tenant, source)
         taking = update(schema.listings).where(_is(tenant, source), _listings.due_at <= now)
@@ -63,13 +63,13 @@ def claim(database: Database, tenant: str, source: str, seconds: float) -> bool:
 
 
 def release(database: Database, tenant: str, source: str) -> None:
-    """It is due again at once."""
+    """Give up a claim, so that the listing is due again at once."""
     with database.write() as connection:
         connection.execute(update(schema.listings).where(_is(tenant, source)).values(due_at=0))
 
 
 def save(database: Database, tenant: str, source: str, body: Any, *, asked_at: float, due_in: float) -> None:
-    """A slow answer never replaces that to a later question."""
+    """Store a listing, unless one that was requested later is already stored."""
     version, data = fingerprint(body), encode(body)
     with database.write() as connection:
         now = _ensure(database, connection, tenant, source)
@@ -79,7 +79,7 @@ def save(database: Database, tenant: str, source: str, body: Any, *, asked_at: f
 
 
 def save_failure(database: Database, tenant: str, source: str, error: str, due_in: float) -> None:
-    """The last listing stays."""
+    """Record a failed attempt to list, and keep the last listing."""
     with database.write() as connection:
         now = _ensure(database, connection, tenant, source)
         row = update(schema.listings).where(_is(tenant, source))
@@ -96,7 +96,7 @@ def _is(tenant: str, source: str) -> Any:
 
 
 def record_use(database: Database, tenant: str, run_id: str, query: str, tool: str, vector: bytes | None) -> None:
-    """That `tool` followed `query`. A pair counts once, even if its hop runs twice."""
+    """Record that `tool` was used after `query`. A pair counts once, even if its hop runs twice."""
     key, theirs = fingerprint(query, tool), _uses.tenant == tenant
     with database.write() as connection:
         row = {"run_id": run_id, "at": database.now(connection), "body": encode([query, tool]), "vector": vector}

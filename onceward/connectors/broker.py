@@ -31,7 +31,7 @@ def _changes_of(ctx: Context) -> list[object]:
 
 @contextmanager
 def _unknown_after_changes(ctx: Context) -> Iterator[None]:
-    """A ToolError says that nothing happened, which is no longer known once a request may have changed something."""
+    """Turn a ToolError, which claims no effect, into an unknown outcome once a request may have had one."""
     try:
         yield
     except ToolError as error:
@@ -45,7 +45,7 @@ Authorize = Callable[[httpx.Request, dict[str, str] | None], dict[str, str]]
 
 
 class AuthorizingTransport(httpx.BaseTransport):
-    """Sits below the client, so that no object a tool can see holds the token, and each redirect is checked."""
+    """Adds the token below the client, so that no object a tool can see holds it, and each redirect is checked."""
 
     def __init__(self, connector: Connector, ctx: Context, authorize: Authorize, network: httpx.BaseTransport) -> None:
         self._connector = connector
@@ -63,7 +63,7 @@ class AuthorizingTransport(httpx.BaseTransport):
         return response
 
     def _send(self, request: httpx.Request, headers: dict[str, str], *, last: bool) -> httpx.Response | None:
-        """None if the token was refused, and there is a try left."""
+        """Send the request. Returns None if the token was refused and a retry is left."""
         copy = httpx.Request(
             request.method, request.url, headers=request.headers, stream=request.stream, extensions=request.extensions
         )
@@ -100,7 +100,7 @@ class CredentialBroker:
 
     def ensure(self, connector: str, ctx: Context) -> None:
         with _as_tool_errors(connector, ctx):
-            # A tool declared it, so a wrong name is the app's fault, which the model cannot mend.
+            # A tool declared the connector, so a wrong name is the app's fault, which the model cannot fix.
             self._fresh(self._find(connector, SetupError), ctx)
 
     def client(self, connector: str, ctx: Context) -> httpx.Client:
@@ -192,5 +192,5 @@ def _as_tool_errors(name: str, ctx: Context) -> Iterator[None]:
             why = f"{name} could not be refreshed: {error}"
             if error.source == "client":
                 raise SetupError(f"{why} Check its client id, secret and scopes.") from None
-            # A tool's own back-off would spend its retries in four seconds, which is no outage at all.
+            # A tool's own back-off would spend its retries in four seconds, too soon for any outage to end.
             raise ToolError(why, retry_after=min(5 * 6 ** min(ctx.attempt - 1, 5), 900)) from None

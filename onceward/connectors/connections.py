@@ -53,7 +53,7 @@ class Connection:
 
 
 class Connections:
-    """`actor` says who acts. For a `per_actor` connector, it is also whose grant is meant."""
+    """Manages grants. `actor` says who acts and, for a `per_actor` connector, whose grant is meant."""
 
     def __init__(
         self,
@@ -117,7 +117,7 @@ class Connections:
         return url
 
     def finish(self, query: Mapping[str, str], *, actor: str, tenant: str = DEFAULT_TENANT) -> Connection:
-        """`query` is what the provider sent the browser back with."""
+        """Complete an OAuth consent. `query` holds the parameters of the provider's redirect."""
         begun = grants.take_oauth_state(
             self._grants.database, query.get("state", ""), check_tenant(tenant), check_actor(actor)
         )
@@ -193,7 +193,7 @@ class Connections:
         return self._grants.waiters(self._slot(name, tenant, actor), limit)
 
     def _prepare(self, slot: Slot) -> None:
-        """A process with the wrong key must not replace a grant by one that the workers cannot open."""
+        """Check the vault's key, so that a process with the wrong one cannot store a grant that workers cannot open."""
         self._store.open(self._grants.read(slot)[0])
         self._vault.prepare()
 
@@ -220,7 +220,7 @@ class Connections:
         return self._connectors[name]
 
     def _in_use(self) -> dict[str, Connector]:
-        """Without the MCP servers that have never asked for OAuth."""
+        """Return the connectors, without those of MCP servers that have never asked for OAuth."""
         known = self._registrations.discovered()
         return {name: x for name, x in self._connectors.items() if name in known or not isinstance(x, ImpliedOAuth)}
 

@@ -52,7 +52,7 @@ class IssuedCredential:
 
 
 def is_header_value(text: object) -> bool:
-    """An HTTP library that refuses a header quotes it in its error, in a form that masking would miss."""
+    """Whether text is valid in a header. An HTTP library would quote a bad one in a form that masking misses."""
     return isinstance(text, str) and text.isascii() and text.isprintable() and bool(text) and text == text.strip()
 
 
@@ -73,7 +73,7 @@ class OAuthClient:
 
 
 def request_token(http: httpx.Client, url: str, client: OAuthClient, form: Mapping[str, str]) -> dict[str, Any]:
-    """Authlib writes the request. Its HTTP clients are not used: they drop the status, which says who is at fault.
+    """Request a token. Authlib only builds the request: its HTTP clients drop the status, which assigns the fault.
 
     Slack and GitHub refuse under HTTP 200, so the body is read whatever the status.
     """
@@ -295,7 +295,7 @@ class OAuth(Connector):
     def _exchange_code(
         self, http: httpx.Client, form: dict[str, str], query: Mapping[str, str], last: str | None
     ) -> IssuedCredential:
-        """`query` is what the browser came back with, and `last` the account that was connected before."""
+        """Exchange a code for tokens. `query` is the redirect's, and `last` the account that was connected before."""
         if not self._uses_pkce():
             form = {name: value for name, value in form.items() if name != "code_verifier"}
         body = self._request_token(http, form | {"grant_type": "authorization_code"})

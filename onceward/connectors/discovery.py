@@ -46,7 +46,7 @@ class Discovered:
 
 
 def discover(http: httpx.Client, url: str, scopes: Sequence[str] = ()) -> Discovered:
-    """No credential is sent, and no redirect followed. Without `scopes`, the server says which it wants."""
+    """Find a server's issuer, sending no credential and following no redirect. Its scopes are the default."""
     server = httpx.URL(url)
     canonical = resource_url_from_server_url(str(server.copy_with(query=None)))
     challenge = _challenge(http, url)
@@ -125,7 +125,7 @@ def _issuer_metadata(http: httpx.Client, server: httpx.URL, listed: str | None) 
 
 
 def _checked(text: str, source: httpx.URL) -> str:
-    """An address that `source` gave. It may be neither less secure than `source` nor nearer to this machine."""
+    """Check a URL that `source` gave: it may be neither less secure than `source` nor in a more private network."""
     try:
         url = httpx.URL(text)
     except httpx.InvalidURL:

@@ -61,7 +61,7 @@ class Hosts:
 
 
 class SharedTransport(httpx.BaseTransport):
-    """Outlives the clients that use it, so a tool need not close its own and may."""
+    """Pooled connections that outlive their clients, so a tool may close its client or leave it open."""
 
     def __init__(self) -> None:
         self._pools: dict[str | None, httpx.HTTPTransport] = {}
@@ -85,7 +85,7 @@ class SharedTransport(httpx.BaseTransport):
 
 
 def _proxy_for(host: str) -> str | None:
-    """Never for loopback, where a request may be plain text."""
+    """Return the proxy for a host. Loopback never gets one, since a request to it may be plain text."""
     if is_loopback(host) or proxy_bypass(host):
         return None
     proxy = getproxies().get("https") or getproxies().get("all")

@@ -34,12 +34,12 @@ class Options(TypedDict, total=False):
 
 def _merged(given: Options, **usual: Unpack[Options]) -> Any:
     if "base_url" in given:
-        usual.pop("hosts", None)  # The token is then somebody else's, and must not reach the provider.
+        usual.pop("hosts", None)  # The token is then for another server, and must not reach the provider.
     return {**usual, **given, "params": {**(usual.get("params") or {}), **(given.get("params") or {})}}
 
 
 def _identifier(value: object, what: str) -> str:
-    """It goes into URLs and headers."""
+    """Validate an account's id, which goes into URLs and headers."""
     if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z0-9-]{1,100}", value):
         raise IssuerError(f"The provider named no {what}.")
     return value
@@ -174,7 +174,7 @@ class Xero(OAuth):
 
 
 def _authentication_event(token: str) -> object:
-    """Read without checking the signature: the token came straight from its issuer."""
+    """Read the token's event id. The signature is not checked, since the token came straight from its issuer."""
     try:
         return json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))["authentication_event_id"]
     except (IndexError, KeyError, TypeError, ValueError):

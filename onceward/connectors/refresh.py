@@ -99,7 +99,7 @@ class TokenRefresher:
                 self._changed.notify_all()
 
     def _require_reconnect(self, connector: Connector, seen: Grant, run_id: str) -> None:
-        """Returns only if the grant was connected meanwhile. Connecting takes the same lock, so it misses no waiter."""
+        """Add a waiter and raise, unless the grant changed. Connecting takes the same lock, so it misses no waiter."""
         with self._grants.lock(seen.slot) as grant:
             if grant.row.version != seen.version:
                 return
@@ -110,7 +110,7 @@ class TokenRefresher:
         raise ReconnectError(f"{connector.name} {state}", connector.name)
 
     def _refresh(self, connector: Connector, seen: Grant, by: str | None) -> None:
-        """Does nothing if another got there first. Afterwards the grant is newer or dead, unless this raises."""
+        """Refresh under a lease, unless another worker has. Afterwards the grant is newer or dead, or this raises."""
         old = self._store.open(seen)
         self._store.vault.prepare()
         lease = secrets.token_hex(8)
@@ -136,7 +136,7 @@ class TokenRefresher:
                 self._store.save(connector, seen.slot, issued, accept, None)
 
     def _record_failure(self, seen: Grant, lease: str, error: Exception, by: str | None) -> bool:
-        """Whether the grant itself now says what to do. A failure never touches a newer token."""
+        """Record a failed refresh, and return whether the grant is now dead or newer. A newer token is not touched."""
         with self._grants.lock(seen.slot) as grant:
             row = grant.row
             if row.lease == lease:

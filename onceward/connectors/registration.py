@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from onceward.connectors.discovery import Discovered
 
 _CLIENTS = ".clients"
-"""In the place of a tenant, whose name never starts with a dot. All tenants share a client."""
+"""The pseudo-tenant of the clients, which all tenants share. No real tenant's name starts with a dot."""
 
 
 class DiscoveredOAuth(Connector):
@@ -69,7 +69,7 @@ class DiscoveredOAuth(Connector):
 
 
 class ImpliedOAuth(DiscoveredOAuth):
-    """For a server that was given only its URL, and so may need no OAuth at all."""
+    """The connector of a server that was given only its URL, and so may need no OAuth at all."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -121,11 +121,11 @@ class _RegisteredOAuth(OAuth):
             return super()._renew(http, old)
         except IssuerError as error:
             if error.source == "client" and self._registration.client_id:
-                error.source = "grant"  # No setting would mend it, and connecting registers anew.
+                error.source = "grant"  # No setting would fix it, and connecting registers a new client.
             raise
 
     def _is_forgotten(self, http: httpx.Client, redirect_uri: str) -> bool:
-        """An issuer tells only the browser that it has dropped a client, unless it is offered a code by that client."""
+        """Whether the issuer has dropped this client. It tells only the browser, so probe it with a dummy code."""
         form = {"grant_type": "authorization_code", "redirect_uri": redirect_uri}
         try:
             self._request_token(http, form | {"code": "none", "code_verifier": secrets.token_urlsafe(48)})
@@ -135,7 +135,7 @@ class _RegisteredOAuth(OAuth):
 
 
 class Registrations:
-    """Each is a row among the grants, so it is sealed and re-encrypted as they are. A grant names the one it came by.
+    """The registered OAuth clients, stored as grant rows so that they are sealed and re-encrypted with the grants.
 
     A client is never replaced, since grants may depend on it: a new one takes the next number.
     """
@@ -183,7 +183,7 @@ class Registrations:
         return self._save(connector, f"{stem}{len(rows) + 1}", new)
 
     def resolve(self, connector: Connector, key: str | None) -> Connector:
-        """What asks for the tokens of a grant that came by this registration."""
+        """Return the connector that requests tokens for a grant made under this registration."""
         if not connector._was_issued_for(Credential(registration=key)):
             raise connected_elsewhere(connector)
         if key is None or not isinstance(connector, DiscoveredOAuth):
@@ -191,7 +191,7 @@ class Registrations:
         return _RegisteredOAuth(connector, key, self._load(connector, key))
 
     def erase_unused(self, connector: DiscoveredOAuth) -> None:
-        """Its clients go with the last of its grants."""
+        """Erase a connector's clients once its last grant is gone."""
         if not any(
             x.sealed for x in self._grants.listed(None) if x.connector == connector.name and x.tenant != _CLIENTS
         ):
@@ -209,7 +209,7 @@ class Registrations:
         return _Registration(**self._vault.open(sealed, slot))
 
     def _save(self, connector: DiscoveredOAuth, key: str, latest: _Registration) -> str:
-        """The addresses are brought up to date. Of two workers that registered at once, both use the first's client."""
+        """Store a registration, or update its endpoints. If two workers register at once, the first's client wins."""
         with self._grants.lock(slot := Slot(_CLIENTS, connector.name, key)) as grant:
             kept = _Registration(**self._vault.open(grant.row.sealed, slot)) if grant.row.sealed else latest
             if (issuer := kept.metadata["issuer"]) != latest.metadata["issuer"]:

@@ -50,7 +50,7 @@ class _Key:
 
 
 class Vault:
-    """The first key seals, and any key opens. `key_file` is for one machine, and comes after the variable's keys."""
+    """Encrypts with the first key, and decrypts with any. `key_file`, for one machine, follows the variable's keys."""
 
     def __init__(self, key_file: Path | None) -> None:
         self._key_file = key_file
@@ -102,7 +102,7 @@ class Vault:
 
 
 def _make_key_file(path: Path) -> None:
-    """Linked into place once it is whole, so that of two processes one wins and both use its key."""
+    """Create the key file by an atomic link, so that of two processes one wins and both use its key."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:  # Made with mode 600.
@@ -123,7 +123,7 @@ class CredentialStore:
         self._deliver = deliver
 
     def open(self, grant: Grant) -> Credential:
-        """From now on its secrets are masked in what this process records for the tenant."""
+        """Decrypt a grant, and from now on mask its secrets in what this process records for the tenant."""
         credential = Credential(**self.vault.open(grant.sealed, grant.slot)) if grant.sealed else Credential()
         for secret in filter(None, (credential.token, credential.refresh_token, credential.client_secret)):
             keep_secret(secret, grant.tenant)
@@ -159,7 +159,7 @@ class CredentialStore:
         self._deliver(signals)
 
     def wake_stranded(self, connectors: Mapping[str, Connector]) -> None:
-        """A deploy or a setting can leave runs waiting for a grant that nobody is ever going to connect."""
+        """Wake the runs that a deploy or a setting has left waiting for a grant which nobody will connect."""
         for slot in self.grants.awaited():
             connector = connectors.get(slot.connector)
             if connector is None or connector.per_actor != bool(slot.actor):

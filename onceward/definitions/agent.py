@@ -233,14 +233,14 @@ class Agent(Generic[Output]):
         return priority
 
     def tool(self, name: str) -> AnyTool | None:
-        """By its name, or a former one."""
+        """Find a tool by its name or an alias."""
         return self.tools.get(name) or next((each for each in self.tools.values() if name in each.names), None)
 
     def title_of(self, input: Any) -> str | None:
         return make_title(self.name, self.title, lambda given: self.input.load(round_trip(given)), input)
 
     def undos(self) -> list[AnyTool | str]:
-        """The tools that undo its own and its catalog's."""
+        """List the undo tools of the agent's tools and of its catalog's."""
         return [*(x.undo for x in self.tools.values() if x.undo), *(self.catalog.undos() if self.catalog else ())]
 
     def with_descendants(self) -> Iterator["Agent"]:

@@ -20,7 +20,7 @@ SCOPES = {
     "complete": "hand in pending results and answer questions",
     "connect": "connect and disconnect accounts",
 }
-"""What a principal has by default."""
+"""The scopes that a principal has by default."""
 KNOWN_SCOPES = SCOPES | {"monitor": "read the metrics of all tenants"}
 """`monitor` reaches past one tenant, so it is given only by name."""
 
@@ -107,7 +107,7 @@ DEV_ACTOR = "ONCEWARD_DEV_ACTOR"
 
 
 def default_approvers() -> list[str]:
-    """For a role in which nobody is named yet: the login name, and whoever `onceward dev --as` signs in."""
+    """List the default members of a role: the login name, and whoever `onceward dev --as` signs in."""
     if actor := os.environ.get(DEV_ACTOR):
         with suppress(KeyError, OSError):  # A container may run under an id that has no name.
             return list(dict.fromkeys([actor, getpass.getuser()]))

@@ -43,7 +43,7 @@ def without(value: Any, places: set[Place], place: Place = ()) -> Any:
 
 
 def raw(value: Any) -> Any:
-    """Past any serializer, which could make two different arguments look alike."""
+    """Unpack a value without its serializers, which could make two different arguments look alike."""
     match value:
         case BaseModel():
             return {name: raw(item) for name, item in value}

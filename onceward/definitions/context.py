@@ -56,7 +56,7 @@ class Context(Generic[D]):
 
     @property
     def transaction(self) -> "Connection":
-        """Of a `Transactional` tool. It commits if the tool returns, and is rolled back if it raises."""
+        """A `Transactional` tool's connection. It commits if the tool returns, and is rolled back if it raises."""
         connection: Connection | None = self._scratch.get(TRANSACTION)
         if connection is None:
             raise ConfigurationError("Only the body of a tool with effect=Transactional(engine) has ctx.transaction.")

@@ -14,7 +14,7 @@ MAX_FILES = 10_000
 MAX_WORKSPACE_BYTES = 2**30
 MAX_PATH_BYTES = 1024
 MAX_ATTACHED = 100
-"""Files that come with one message or result."""
+"""The most files that may come with one message or result."""
 MOUNT = "/workspace"
 """Where a sandbox shows the workspace. A path may begin with it."""
 
@@ -34,13 +34,13 @@ Uploads = Mapping[str, str | bytes | Path | IO[bytes] | File]
 
 class FileStore(Protocol):
     def put(self, source: IO[bytes], limit: int) -> tuple[str, int]:
-        """The digest and size. Raises InvalidInputError past `limit` bytes."""
+        """Store the content, and return its digest and size. Raises InvalidInputError past `limit` bytes."""
 
     def open(self, digest: str) -> IO[bytes]: ...
 
 
 def check_path(path: object) -> str:
-    """The one spelling of a path inside the workspace."""
+    """Validate and normalize a path inside the workspace."""
     if not isinstance(path, str):
         raise InvalidInputError(f"A file's path is text, not {type(path).__name__}.")
     relative = path.removeprefix(f"{MOUNT}/")
@@ -81,7 +81,7 @@ class Files:
             return file
 
     def open(self, path: str) -> IO[bytes]:
-        """For reading, without holding it all in memory."""
+        """Open a file for reading, without holding it all in memory."""
         return self._store.open(self.stat(path).digest)
 
     def read_bytes(self, path: str) -> bytes:
@@ -123,7 +123,7 @@ class Files:
 
     @cached_property
     def _tree(self) -> "Tree":
-        """Made at the first change, since most calls only read."""
+        """The tree that checks changes. It is built at the first change, since most calls only read."""
         tree = Tree(self._files)
         self._files = tree.files
         return tree

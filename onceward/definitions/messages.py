@@ -65,7 +65,7 @@ class Attachment:
     read: Callable[[], bytes] = field(default=bytes, repr=False, compare=False)
     """Returns it as it is to be sent, scaled or cut: the same bytes on every turn."""
     pages: tuple["Attachment", ...] = field(default=(), repr=False)
-    """Of a PDF, for a model that takes none: each page's text, or its picture."""
+    """A PDF's pages, each as text or a picture, for a model that takes no PDFs."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Result:
     id: str
     tool: str
     args: Any
-    """As finally run, with a reviewer's edit applied."""
+    """The arguments as finally run, with a reviewer's edit applied."""
     status: ResultStatus
     text: str
     """What a language model reads: the note, and the value's bounded preview or the error."""
@@ -139,7 +139,7 @@ class Turn:
     heard: Sequence[Message] = ()
     """What people and webhooks have sent since the last reply, whole, even across a compaction."""
     state: Any = None
-    """As the last `reply(state=...)` left it."""
+    """The value that the last `reply(state=...)` gave."""
     on_text: Callable[[str], None] = field(default=lambda text: None, repr=False)
     """Takes each piece of the reply's text as it streams."""
     interrupted: threading.Event = field(default_factory=threading.Event, repr=False)
@@ -200,5 +200,5 @@ class Model(ABC):
         return self.summarize(turn) if overridden else self._begin_reply(turn)
 
     def cost(self, usage: Usage) -> float | None:
-        """In dollars, or None if the price is not known."""
+        """Return the cost in dollars, or None if the price is not known."""
         return None

@@ -38,7 +38,7 @@ def _value_at(value: Any, field: str) -> Any:
 
 
 def describe_problems(problems: Mapping[str, str]) -> str:
-    """In sentences, for a front that has no fields to put them beside."""
+    """Word the problems as sentences, for a front that has no fields to put them beside."""
     lacking = [_in_words(field) for field, text in problems.items() if text == REQUIRED]
     others = [
         f"{_in_words(field).capitalize()}: {text}" if field else " ".join(text.split())

@@ -36,7 +36,7 @@ def check_title(who: str, title: Title | None, of: str) -> None:
 
 
 def make_title(name: str, title: Title | None, load: Callable[[Any], Any], value: Any) -> str | None:
-    """What is recorded. A title is only for reading, so no fault in it stops a run or a call."""
+    """Compute the title to record. It is only for display, so no fault in it stops a run or a call."""
     if title is None:
         return None
     try:

@@ -136,7 +136,7 @@ def schema_of(model: type[BaseModel]) -> dict[str, Any]:
 
 
 def _free_parameters(name: str, function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """Those that nothing has bound. `inspect` would keep a partial's keywords, with their values as defaults."""
+    """List the unbound parameters. `inspect` would keep a partial's keywords, with their values as defaults."""
     *outer, innermost = layers(function)
     partials = [each for each in outer if isinstance(each, functools.partial)]
     positional = sum(map(inspect.ismethod, outer)) + sum(len(each.args) for each in partials)
@@ -150,7 +150,7 @@ def _free_parameters(name: str, function: Callable[..., Any]) -> list[inspect.Pa
 
 
 def _hints(name: str, function: Callable[..., Any], free: list[inspect.Parameter]) -> dict[str, Any]:
-    """Of the free parameters only: the type of a bound client is often imported just for the type checker."""
+    """Resolve only the free parameters' types: a bound client's is often imported just for the type checker."""
     annotations = {each.name: each.annotation for each in free if each.annotation is not each.empty}
     function = inspect.unwrap(function)
     names = getattr(function, "__globals__", None) or getattr(inspect.getmodule(function), "__dict__", {})
@@ -164,7 +164,7 @@ def _hints(name: str, function: Callable[..., Any], free: list[inspect.Parameter
 
 
 def changed_read_only(schema: dict[str, Any], old: Any, new: Any) -> ValuePath | None:
-    """The first such place. A mark in any branch of a union counts."""
+    """Find the first `readOnly` field that differs between `old` and `new`. A mark in any branch of a union counts."""
     return _Comparison(schema).of([schema], old, new, ())
 
 
@@ -227,7 +227,7 @@ def _of_property(schema: dict[str, Any], key: str) -> Iterator[Any]:
     for pattern, inner in schema.get("patternProperties", {}).items():
         try:
             matches = re.search(pattern, key) is not None
-        except re.error:  # Another dialect's. To assume a match can only refuse more.
+        except re.error:  # Another regex dialect. Assuming a match can only refuse more.
             matches = True
         if matches:
             yield inner
@@ -325,14 +325,14 @@ class Tool(Generic[P, R]):
         return make_title(self.name, self.title, lambda given: self.validate(round_trip(given)), arguments)
 
     def significant(self, args: Any) -> dict[str, Any]:
-        """Without plain defaults, so that a call is still the same once the tool has gained a parameter."""
+        """Return the arguments that differ from their defaults, so that a new parameter does not change a call."""
         fields, given = self._signature.model.model_fields, self._signature.parameters.items()
         return {
             name: raw(getattr(args, field)) for name, field in given if getattr(args, field) != fields[field].default
         }
 
     def generated(self, arguments: Any) -> set[Place]:
-        """Where `significant` holds a value that was not given but made up, such as a fresh id."""
+        """Find where `significant` holds a generated value rather than a given one, such as a fresh id."""
         try:
             once, twice = (self.validate(round_trip(arguments)) for _ in range(2))
         except InvalidInputError:
@@ -371,7 +371,7 @@ class Tool(Generic[P, R]):
             return Shape(None, "The result")
 
     def has_code_of(self, other: "AnyTool") -> bool:
-        """Claims go by name, and two agents may each have a `pay` that is bound to its own bank."""
+        """Whether both run the same function. Claims go by name, and two agents may bind `pay` to different banks."""
         return _parts(getattr(self, "function", None)) == _parts(getattr(other, "function", None))
 
     def check_undo(self, undo: object) -> None:
@@ -565,7 +565,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[_Optio
 
 
 def _without_tool(function: Any) -> tuple[Callable[..., Any], _Options]:
-    """A tool made from a tool, to rename it or to bind values, keeps its options, and above all its approvals."""
+    """Unwrap a tool that is being renamed or bound, with its options, so that it keeps its approvals."""
     if isinstance(function, partial):
         inner, options = _without_tool(function.func)
         return (partial(inner, *function.args, **function.keywords) if options else function), options

@@ -1,4 +1,4 @@
-"""The seams through which hops reach a catalog of tools and the credentials of outside systems."""
+"""The interfaces through which hops reach a catalog of tools and the credentials of outside systems."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
@@ -19,7 +19,7 @@ CHANGES = "changes"
 NESTED = "nested"
 """In `ctx._scratch` during `ctx.read`, whose result is not the call's own."""
 RETURNED = "returned"
-"""In `ctx._scratch` once it has returned, so that a thread which it left behind sends nothing more."""
+"""In `ctx._scratch` once the tool has returned, so that a thread which it left behind sends nothing more."""
 
 
 class Toolbox(ABC):
@@ -42,16 +42,16 @@ class OpenToolbox(Protocol):
     """A toolbox at work on one app's ledger."""
 
     def find(self, name: str, tenant: str) -> AnyTool | None:
-        """From what is stored: it never asks a server. None only if the tool is known not to exist.
+        """Find a tool in the stored listings, without asking a server. None only if it is known not to exist.
 
         Raises ToolError(retry=True) while that cannot be known, as when its server has never answered.
         """
 
     def undo_of(self, tool: AnyTool, tenant: str) -> AnyTool | None:
-        """Of a tool that `find` gave, under the catalog's rules. Raises ConfigurationError if it does not fit."""
+        """Return a found tool's undo, under the catalog's rules. Raises ConfigurationError if it does not fit."""
 
     def prepare(self, name: str, ctx: Context) -> None:
-        """Before a call. Waits for a listing if what is stored lacks the tool, and raises ToolError if none comes."""
+        """Before a call, wait for a listing if the stored one lacks the tool. Raises ToolError if none comes."""
 
     def read(self, name: str, arguments: dict[str, Any], ctx: Context) -> Any: ...
 
@@ -61,7 +61,7 @@ class OpenToolbox(Protocol):
         """The best matches for a task, as a message for the model."""
 
     def observe(self, turn: Turn, ctx: Context) -> None:
-        """Shown each turn before the model is, to learn which tool followed which query."""
+        """Learn from a turn which tool followed which query. It is called before the model is asked."""
 
 
 class Credentials(Protocol):
@@ -83,7 +83,7 @@ class Credentials(Protocol):
         """Whether the tenant has a grant, live or dead, for an MCP server that was given only its URL."""
 
     def challenge(self, server: str, ctx: Context) -> None:
-        """Such a server has answered 401. Raises ReconnectError if it uses OAuth. Returns if it has no connector."""
+        """Handle a URL-only server's 401. Raises ReconnectError if it uses OAuth; returns if it has no connector."""
 
     def finish(self, run_id: str) -> None:
         """Wait until each refresh that this process has begun for the run is saved, or has failed."""
@@ -98,7 +98,7 @@ class ReconnectError(ToolError):
 
 
 class SetupError(ToolError):
-    """This attempt did nothing, because a setting is wrong. The model cannot mend that, so the run is stuck."""
+    """This attempt did nothing, because a setting is wrong. The model cannot fix that, so the run is stuck."""
 
 
 def unwrapped(args: Any) -> tuple[str, dict[str, Any]] | None:

@@ -72,7 +72,7 @@ class Start:
     key: str | None = None
     or_steer: str | None = None
     once: str | None = None
-    """Names the news: a run acts on one delivery with this name, and no other. Default: the delivery's id."""
+    """A deduplication key: a run acts on only one delivery that has it. Default: the delivery's id."""
     actor: str | None = None
     tenant: str | None = None
     files: Uploads | None = None
@@ -203,7 +203,7 @@ class Identity:
     keys: tuple[str, ...]
     """The ids in headers that no signature covers."""
     keys_trusted: bool
-    """Whoever can replay the request can as well write any other, so a new key makes a new delivery."""
+    """Whether a new key makes a new delivery. True where whoever can replay a request could forge one anyway."""
 
 
 class BadSignatureError(OncewardError):
@@ -211,7 +211,7 @@ class BadSignatureError(OncewardError):
 
 
 def verify(scheme: Scheme, secrets: Sequence[str], headers: Mapping[str, str], body: bytes, now: float) -> Identity:
-    """`headers` has lower-case names. Any of `secrets` will do."""
+    """Check a delivery's signature against any of `secrets`. `headers` has lower-case names."""
     signed_id = _signed_id(scheme, secrets, headers, body, now)
     names = ("idempotency-key", _ID_HEADERS.get(scheme, ""))
     keys = tuple(f"{name}: {value}" for name in names if (value := headers.get(name, "").strip()))
@@ -241,7 +241,7 @@ def _signed_id(
 
 
 def _verify_standard(secrets: Sequence[str], headers: Mapping[str, str], body: bytes) -> str:
-    """The message's id. Svix sends the same headers under its own name."""
+    """Verify a Standard Webhooks message, and return its id. Svix sends the same headers under its own name."""
     parts = ("id", "timestamp", "signature")
     signed = {f"webhook-{part}": _header(headers, f"webhook-{part}", f"svix-{part}") for part in parts}
     cause = "No secret is set"
@@ -262,7 +262,7 @@ def sign(secrets: Iterable[str], message_id: str, stamp: str, body: bytes) -> st
 
 
 def standard_key(secret: str) -> bytes:
-    """Stricter than the library, which skips what is not base64 and takes a key of any length."""
+    """Decode a secret more strictly than the library, which skips what is not base64 and takes any length."""
     text = secret.removeprefix("whsec_").rstrip("=")
     try:
         if len(key := base64.b64decode(text + "=" * (-len(text) % 4), validate=True)) >= 16:
@@ -296,7 +296,7 @@ def _check_age(stamp: str, now: float) -> None:
 
 
 def _stripe_event(body: bytes) -> str | None:
-    """Stripe's redelivery of one event can differ in its body."""
+    """Return the event's id, since Stripe's redelivery of one event can differ in its body."""
     try:
         found = parse(body.decode())["id"]
     except (InvalidInputError, UnicodeError, LookupError, TypeError):

@@ -62,11 +62,11 @@ class Answer:
 
     @property
     def marked_text(self) -> str:
-        """For a result that has no place for what the model does not see."""
+        """The content with its mark appended, for a result that has no metadata hidden from the model."""
         return as_text(self.content) + (f"\n[ref {self.mark}]" if self.mark else "")
 
     def to_carry(self, told: Iterable[str]) -> dict[str, Any]:
-        """Every mark so far, so that none is lost when older messages are trimmed or summarized."""
+        """Return metadata with every mark so far, so that none is lost when messages are trimmed or summarized."""
         return {"onceward": sorted({*told, *([self.mark] if self.mark else [])})}
 
 
@@ -83,7 +83,7 @@ def may_write(tool: AnyTool) -> bool:
 
 
 def parsed(arguments: str) -> Any:
-    """Text that is not JSON is passed on, to be refused like any other wrong arguments."""
+    """Parse a call's arguments. Text that is not JSON is passed on, to be refused like any other wrong arguments."""
     try:
         return parse(arguments or "{}")
     except InvalidInputError:
@@ -196,7 +196,7 @@ class Jobs(Generic[C]):
         return replace(call, earlier=self._calls.find(call.key, call.tenant))
 
     def _is_used_up(self, call: _Call, row: RunRow, history: History[Any]) -> bool:
-        """A read's result and a write's failure are not given out again, unless the job had to pause for them."""
+        """Whether a new try is due: a read's result or a write's failure is reused only if the job paused for it."""
         if row.erased_at:
             return not call.writes
         if row.status not in ENDED:
@@ -218,7 +218,7 @@ class Jobs(Generic[C]):
         return f"The arguments as edited: {as_text(edits[-1])}" if edits else None
 
     def _is_undone_by_its_job(self, row: RunRow, result: CallResult) -> bool:
-        """A retry then comes to that undo too. Told of it now, it would write anew and be given the old undo."""
+        """Whether the same job undid the write. If its retry were told, it would write again and get the old undo."""
         with self._app._ledger.database.read() as connection:
             undos = claims.conflicting(connection, row, 1, [claims.undo_key(result.id)])
         return any(x.run_id != row.id and self._app._ledger.row(x.run_id).family == row.family for x in undos)
@@ -243,7 +243,7 @@ class Jobs(Generic[C]):
 
 
 def _digest(tool: AnyTool | None, args: Any) -> str:
-    """The same for arguments that mean the same."""
+    """Digest the arguments, so that equivalent ones give the same value."""
     with suppress(InvalidInputError):
         args = without(tool.significant(tool.validate(args)), tool.generated(args)) if tool else args
     return fingerprint(args)

@@ -80,7 +80,7 @@ _write_locks: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
 
 
 class _Caller(Model):
-    """Stands where the inner agent's model would."""
+    """The inner agent's stand-in model, which makes the call."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -138,7 +138,7 @@ def _convert(tool: AnyTool, jobs: Jobs[_Context]) -> FunctionTool:
 
 
 def _one_at_a_time(ctx: _Context, tool: AnyTool) -> AbstractAsyncContextManager[Any]:
-    """A run's writes go in order, so that each sees the mark of the one before. Its calls all share one `usage`."""
+    """Serialize a run's writes, so that each sees the previous one's mark. A run is known by its `usage` object."""
     return _write_locks.setdefault(id(ctx.usage), asyncio.Lock()) if may_write(tool) else nullcontext()
 
 

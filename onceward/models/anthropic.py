@@ -99,7 +99,7 @@ class AnthropicModel(HostedModel):
         }
 
     def _server_tool_is_open(self, history: Prompt) -> bool:
-        """While one is, the API takes nothing but results.
+        """Whether one of the provider's own tools is running, during which the API takes nothing but results.
 
         A message cannot wait for it, since the model would act without having read it. Inside a result it would pass
         for a tool's output. So it needs a new window.
@@ -114,7 +114,7 @@ class AnthropicModel(HostedModel):
         return bool(unanswered)
 
     async def _complete(self, send: Callable[[Json], Awaitable[Reply]], body: Json) -> Reply:
-        """The provider pauses a long turn of its own tools, and resumes when handed what it has written so far."""
+        """Resume a paused turn, which the provider continues when handed what it has written so far."""
         reply = await send(body)
         for _ in range(MAX_PAUSES):
             if reply.stop != "truncated" or reply.raw is None:
@@ -130,7 +130,7 @@ class AnthropicModel(HostedModel):
         return replace(reply, raw=None) if reply.stop == "truncated" else reply
 
     async def _read(self, events: AsyncIterator[Json], body: Json, on_text: Callable[[str], None]) -> Reply:
-        """Only a paused reply is both truncated and has raw blocks."""
+        """Assemble the reply from a stream. Only a paused reply is both truncated and has raw blocks."""
         message = _StreamedMessage()
         async for event in events:
             message.add(event, on_text)
@@ -261,12 +261,12 @@ def _assistant(turn: ModelTurn) -> Json:
 
 
 def _sendable(blocks: list[Json]) -> list[Json]:
-    """The API sends blank text blocks that it will not take back."""
+    """Drop our container block, and blank text blocks, which the API sends but will not take back."""
     return [x for x in blocks if x["type"] != _CONTAINER and (x["type"] != "text" or x["text"].strip())]
 
 
 def _container_id(blocks: list[Json], pending: bool) -> str | None:
-    """The latest. One that has expired is left out, so that a new one starts, unless a tool still waits in it."""
+    """Return the latest container's id. An expired one is left out, so a new one starts, unless a tool waits in it."""
     last = next((block for block in reversed(blocks) if block["type"] == _CONTAINER), None)
     if last is None:
         return None
@@ -275,11 +275,11 @@ def _container_id(blocks: list[Json], pending: bool) -> str | None:
 
 
 def _with_id(given: object, id: str) -> Json | str:
-    """The options may give the container's skills."""
+    """Set the container's id, keeping any skills that the options give it."""
     return {**given, "id": id} if isinstance(given, dict) else id
 
 
 def _bedrock_version(id: str) -> str | None:
-    """Bedrock takes the SDK's version only from Claude 4.7 on. An ARN may stand for any model."""
+    """Pick the API version: Bedrock takes the SDK's only from Claude 4.7 on, and an ARN may stand for any model."""
     found = _GENERATION.search(id)
     return None if found and (int(found[1]), int(found[2] or 0)) >= (4, 7) else "bedrock-2023-05-31"

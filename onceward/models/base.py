@@ -145,7 +145,7 @@ class HostedModel(Model):
     _path: str
     _key_remedy: str
     _vendor: str | None = None
-    """Its name in genai-prices."""
+    """The provider's name in genai-prices."""
     _fallback_window = 200_000
 
     def __init__(
@@ -210,7 +210,7 @@ class HostedModel(Model):
     def _begin_reply(self, turn: Turn) -> Reply | Awaitable[Reply]:
         if getattr(self.reply, "__func__", None) is not HostedModel.reply:
             return self.reply(turn)
-        body = self._body(turn)  # Here, since a long conversation would hold up the loop.
+        body = self._body(turn)  # Built on this thread, since a long conversation would block the loop.
 
         async def wait() -> Reply:
             return await asyncio.wrap_future(self._submit(body, turn))
@@ -319,7 +319,7 @@ class HostedModel(Model):
                         yield event
 
     async def _unstreamed(self, response: Any) -> list[Json]:
-        """Some servers and gateways ignore `stream`, and answer with one JSON document."""
+        """Return the events of a reply that came as one JSON document, since some servers ignore `stream`."""
         if "application/json" not in response.headers.get("content-type", ""):
             return []
         if not (await response.aread()).lstrip().startswith(b"{"):  # A stream under the wrong type.

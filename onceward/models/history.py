@@ -31,7 +31,7 @@ class ToolOutput:
 
     @property
     def labelled(self) -> str:
-        """For formats that have no flag for an error."""
+        """The text, prefixed if it is an error, for formats that have no flag for that."""
         return f"Error: {self.text}" if self.failed else self.text
 
 
@@ -40,7 +40,7 @@ class UserTurn:
     results: list[ToolOutput] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
     files: list[Attachment] = field(default_factory=list)
-    """Those of the messages. They go before the texts, where models attend to them best."""
+    """The messages' files. They go before the texts, where models attend to them best."""
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,9 @@ class ModelTurn:
     text: str
     """Not blank, unless there are calls. Then it may be empty."""
     calls: list[ToolCall]
-    """With valid names, and objects as arguments."""
+    """The calls, with valid names, and objects as arguments."""
     blocks: list[Json]
-    """The provider's own, if this model wrote them."""
+    """The provider's raw blocks, if this model wrote them."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Prompt:
     system: str
     tools: list[ToolSpec]
     turns: list[UserTurn | ModelTurn]
-    """They alternate, and the first and the last are the user's."""
+    """User and model turns in alternation. The first and the last are the user's."""
 
     @classmethod
     def of(cls, turn: Turn, model: str) -> "Prompt":

@@ -98,7 +98,7 @@ class OpenAIModel(HostedModel):
 
 
 def _with_items(schema: Any) -> Any:
-    """OpenAI and Gemini refuse a whole request for one array without `items`, as a tuple's schema is."""
+    """Give every array `items`, which a tuple's schema lacks. OpenAI and Gemini refuse the request otherwise."""
     if isinstance(schema, list):
         return [_with_items(each) for each in schema]
     if not isinstance(schema, dict):
@@ -189,7 +189,7 @@ class OpenAICompatibleModel(HostedModel):
         return (int(given) if given.isdecimal() else 0) or self._fallback_window
 
     def _default_server(self) -> tuple[str, str]:
-        """A URL and its key, which goes to no other."""
+        """Return the configured URL and its key, which is sent to no other server."""
         if not (url := _setting("ONCEWARD_MODEL_URL")):
             raise ModelError(f"{self.name} has no server. Set ONCEWARD_MODEL_URL, or base_url=, to its /v1 URL.")
         return url, _setting("ONCEWARD_MODEL_API_KEY")
@@ -348,7 +348,7 @@ class _StreamedCompletion:
         call["function"]["arguments"] += arguments
 
     def _usage(self, request: Json, message: Json) -> Usage:
-        """Estimated where the server does not count, so that budgets and compaction still work."""
+        """Return the usage, estimated where the server does not count, so that budgets and compaction still work."""
         counts = self._counts
         return Usage(
             input_tokens=counts.get("prompt_tokens") or len(as_json(request)) // _CHARACTERS_PER_TOKEN,
@@ -358,7 +358,7 @@ class _StreamedCompletion:
 
 
 def _begins_another(call: Json, given_id: str, name: str, arguments: str) -> bool:
-    """Some servers give every call the same index, or none. Others repeat the id and name in every piece."""
+    """Whether a piece starts a new call. Some servers reuse or omit the index; others repeat the id and name."""
     so_far = call["function"]
     if not name or not so_far["name"]:
         return False

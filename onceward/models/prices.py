@@ -57,7 +57,7 @@ def listed_cost(vendor: str, model: str, usage: Usage) -> float | None:
 
 
 def highest_cost(vendor: str, model: str, usage: Usage) -> float | None:
-    """For a model that is newer than the list: the cost on the most expensive listed model of its family."""
+    """Estimate an unlisted model's cost as that of the most expensive listed model of its family."""
     costs = [listed_cost(vendor, each, usage) for each in _listed_family(vendor, _family(model))]
     return max((each for each in costs if each is not None), default=None)
 

@@ -38,7 +38,7 @@ class PlayedCall:
     number: int
     recorded: RecordedCall | None = None
     since: float = _NEVER
-    """What came from outside after this position came while the call was open."""
+    """The position after which an outside event counts as arriving while the call was open."""
     events: deque[Event] = field(default_factory=deque)
     write: Write | None = None
     is_exact: bool = False
@@ -90,7 +90,7 @@ class Calls:
         return facts
 
     def match_children(self, hop: AgentHop, calls: list[Call]) -> None:
-        """A model rewords the task, so one that is not the same gets the record of that agent's next child."""
+        """Pair calls with recorded children. A model rewords tasks, so an inexact call gets that agent's next child."""
         new = {x.number: x for x in calls if x.number not in self.played}
         names = {n: getattr(hop.runtime.agents.get(x.tool), "names", (x.tool,)) for n, x in new.items()}
         exact = {n: self.script.take(names[n], hop.asked(x)) for n, x in new.items()}
@@ -101,7 +101,7 @@ class Calls:
                 played.recorded, played.since = recorded, recorded.position
 
     async def play(self, hop: AgentHop, played: PlayedCall) -> list[f.Fact]:
-        """The facts of its next event."""
+        """Return the facts of the call's next recorded event."""
         position, fact = played.events.popleft()
         self.script.reach(position)
         self.script.now = max(self.script.now, played.wakes_at if isinstance(fact, f.CallSettled) else 0)
@@ -118,7 +118,7 @@ class Calls:
             case f.CallSettled(status="not_run") if (
                 played.is_exact and played.recorded and not played.recorded.is_inherited
             ):
-                # Whatever made it void then has not done so today.
+                # The cause that voided it in the record has not occurred in this replay.
                 played.events.clear()
                 if call.kind == "child":
                     played.recorded, played.is_exact, played.is_answered = None, False, False
@@ -169,7 +169,7 @@ class Calls:
             await self._plan_new_read(hop, bound, played)
 
     def _plan_new_write(self, hop: AgentHop, bound: Bound, played: PlayedCall, write: Write) -> None:
-        """It is taken to be approved and done, at the point where the most similar recorded write was."""
+        """Plan an unrecorded write as approved and done, at the position of the most similar recorded write."""
         others = [x for x in self.script.named(bound.tool.names) if x.kind == "write" and not (x.used or x.paired)]
         like = min(others, key=lambda x: len(changed_arguments(x.args, bound.stored)), default=None)
         position, result = self.script.cursor, None
@@ -203,7 +203,7 @@ class Calls:
             self.unrecorded.append(Unrecorded(self._agent, tool.name, bound.stored))
 
     async def _run_built_in(self, hop: AgentHop, bound: Bound, played: PlayedCall) -> None:
-        """One of the library's own tools, which look at nothing but the temporary ledger."""
+        """Run one of the library's own tools, which read nothing but the temporary ledger."""
         try:
             value = await resolved(bound.tool.invoke(bound.ctx, bound.args))
         except ToolError as error:
@@ -216,7 +216,7 @@ class Calls:
             played.events.append(Event(self.script.cursor, done))
 
     def _plan_question(self, bound: Bound, played: PlayedCall) -> None:
-        """A model rewords its questions, so one that is not the same gets the answer to the next recorded one."""
+        """Give an unmatched question the answer to the next recorded one, since a model rewords its questions."""
         if (asked := next((x for x in self.script.named(bound.tool.names) if not x.used), None)) is None:
             self.unrecorded.append(Unrecorded(self._agent, bound.tool.name, bound.stored))
             return
@@ -225,7 +225,7 @@ class Calls:
         played.recorded, played.since, played.events = self.script.use(asked), asked.position, deque(asked.events)
 
     def _plan_wait(self, played: PlayedCall, wait: Pending) -> None:
-        """One that the record lacks. Its timer is set against the recorded times."""
+        """Plan a wait that the record lacks, setting its timer against the recorded times."""
         script = self.script
         played.since = script.cursor
         played.events.append(Event(script.cursor, f.CallPending(call=0, hold=wait.hold, note=wait.note)))
@@ -242,7 +242,7 @@ class Calls:
             played.events.append(Event(script.position_at(ends_at), ending))
 
     def _expire_sooner(self, played: PlayedCall, tool: AnyTool, request: f.ApprovalRequested, position: int) -> None:
-        """If today's rule would not have waited as long as the recorded answer took."""
+        """Expire the request if the current rule would not have waited as long as the recorded answer took."""
         rules = [each for each in tool.approvals if each.approvers == request.rule.role]
         answers = list(takewhile(lambda each: isinstance(each.fact, f.ApprovalAnswered), played.events))
         if not (answers and rules and all(each.expires for each in rules)):
@@ -308,7 +308,7 @@ class Calls:
 
 
 def recorded_writes(script: Script, agent: str) -> list[Write]:
-    """Those that were sent, or put before a person."""
+    """List the recorded writes that were sent, or put before a person."""
     writes = []
     for call in (each for each in script.calls.values() if each.kind == "write"):
         asks = any(isinstance(event.fact, f.ApprovalRequested) for event in call.events)
@@ -334,7 +334,7 @@ def _stopped_it(played: PlayedCall, fact: f.Fact | None) -> bool:
 
 
 def _compare_rules(write: Write, bound: Bound, recorded: RecordedCall) -> None:
-    """For a call that is as it was. A rule that cannot be evaluated is taken to decide as it did then."""
+    """Set the approvers of an unchanged call. A rule that cannot be evaluated is taken to decide as recorded."""
     write.source = recorded
     if recorded.edited is not None:
         needed, perhaps = _roles(bound, recorded.edited)
@@ -345,7 +345,7 @@ def _compare_rules(write: Write, bound: Bound, recorded: RecordedCall) -> None:
 
 
 def _roles(bound: Bound, args: dict[str, Any]) -> tuple[Roles, Roles]:
-    """Those that must approve by today's rules, and those whose rule needs the outside to tell. No preview runs."""
+    """Return the roles that must approve now, and those whose rule needs live data to tell. No preview runs."""
     needed: Roles = {}
     perhaps: Roles = {}
     for rule in bound.tool.approvals:
@@ -362,7 +362,7 @@ def _roles(bound: Bound, args: dict[str, Any]) -> tuple[Roles, Roles]:
 
 
 def _deduplicate(hop: AgentHop, bound: Bound) -> tuple[NewWrite | list[f.Fact], bool]:
-    """Also whether the identity needs the outside. It then names this call alone."""
+    """Deduplicate offline, and say whether the identity needs live data. If so, it is unique to this call."""
     tool, identity, ctx = copy.copy(bound.tool), bound.tool.identity, OfflineContext(bound.ctx)
 
     def offline(*_: Any) -> Any:

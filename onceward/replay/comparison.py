@@ -21,20 +21,20 @@ _ABSENT = "(absent)"
 
 @dataclass(eq=False)
 class Write:
-    """On either side."""
+    """A write of the recorded run or of the replay."""
 
     agent: str
     tool: str
     args: dict[str, Any]
     roles: Roles
     perhaps: Roles
-    """Roles whose rule cannot be evaluated without the outside."""
+    """Roles whose rule cannot be evaluated without live data."""
     sent: bool = False
     asks: bool = False
     """A person is asked about it."""
     outcome: str | None = None
     source: object = None
-    """The recorded call that it is."""
+    """The recorded call that this write corresponds to."""
     is_assumed: bool = False
     repeats: bool = False
 
@@ -59,13 +59,13 @@ class WriteDiff:
     before: dict[str, Any] | None
     after: dict[str, Any] | None
     arguments: dict[str, tuple[Any, Any]]
-    """Those that differ, by their path, each as it was and as it would be."""
+    """The arguments that differ, by path, each as it was and as it would be."""
     outcome_before: str | None
     approval_before: Roles
     approval: Roles
     """The roles that would have to approve, each with its quorum."""
     approval_unknown: Roles
-    """Further roles whose `when` needs the outside to tell."""
+    """Further roles whose `when` needs live data to tell."""
     repeats: bool = False
     """The run has made it already, so a person would be asked whether to make it again."""
 
@@ -97,7 +97,7 @@ class Outcome:
     output: Any
     reason: str | None
     usage: Usage
-    """With its descendants', and a fork's with that of the history it inherits."""
+    """The usage, including that of descendants and of the history that a fork inherits."""
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ class RunReplay:
 
 @dataclass(frozen=True)
 class ReplayReport:
-    """`str()` of it is what the command prints."""
+    """The results of a replay. `str()` of it is what the command prints."""
 
     runs: list[RunReplay]
     has_more: bool = False
@@ -187,12 +187,12 @@ class ReplayReport:
         return "\n".join([*map(str, self.runs), "", self.summary()]).lstrip()
 
     def _usage(self, side: str) -> Usage:
-        """Of the runs that were played to their end. One that stopped early would look cheap."""
+        """Sum the usage of the runs that were played to their end. One that stopped early would look cheap."""
         return sum((getattr(each, side).usage for each in self.runs if each.output), Usage())
 
 
 def compare_writes(before: Sequence[Write], after: Sequence[Write], *, is_whole: bool) -> list[WriteDiff]:
-    """The same call first, then the same arguments in another run of the tree, then the most alike of that tool."""
+    """Pair and compare writes: by recorded call, then by equal arguments, then by the most alike of that tool."""
     pairs: dict[Write, Write] = {}
     left = {each.source: each for each in before}
     for new in after:
@@ -238,7 +238,7 @@ def _compare(old: Write | None, new: Write, missing: Change) -> WriteDiff:
 
 
 def changed_arguments(old: Any, new: Any, path: str = "") -> dict[str, tuple[Any, Any]]:
-    """By path, as in `bill.lines.0.net`. What one side lacks is None there, or "(absent)" beside a null."""
+    """Diff by path, as in `bill.lines.0.net`. What one side lacks is None there, or "(absent)" beside a null."""
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         old, new = dict(enumerate(old)), dict(enumerate(new))
     if not (isinstance(old, dict) and isinstance(new, dict)):

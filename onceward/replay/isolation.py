@@ -51,7 +51,7 @@ class _Blobs(FolderBlobs):
 
 
 class ReplayLedger(Ledger):
-    """A child run gets the id that it had, which its own code and its parent's may have put into a write."""
+    """A temporary ledger that gives each child run its recorded id, which code may have put into a write."""
 
     def __init__(self, home: Path, recording: Recording) -> None:
         create_ledger(home)
@@ -73,7 +73,7 @@ class ReplayLedger(Ledger):
 
 
 class _NoEngine:
-    """The playback takes each hop itself."""
+    """An engine that does nothing, since the playback takes each hop itself."""
 
     def start(self, runs: Sequence[RunRow]) -> None: ...
 
@@ -108,7 +108,7 @@ class _StoredCatalog(OpenCatalog):
         return self.inventories.load(ctx.tenant)[0], {}
 
     def suggest(self, text: str, ctx: Context, scopes: Any) -> str | None:
-        """As recorded, since the ranking then had an embedder and earlier runs to go by."""
+        """Return the recorded suggestions, since the ranking then had an embedder and earlier runs to go by."""
         history = self._recording.histories.get(ctx.run_id)
         windows = (x.fact for x in (history.entries if history else ()) if isinstance(x.fact, f.WindowOpened))
         return next((x.suggestions for x in windows if x.suggestions), None) or super().suggest(text, ctx, scopes)
@@ -126,7 +126,7 @@ class ReplayRuntime(AgentRuntime):
         self.toolboxes = {name: stored[each] for name, each in services.catalogs.items()}
 
     def models_of(self, agent: Agent, instead: str | None = None) -> list[Model]:
-        """One model for all leaves alone a child that is written as a plan."""
+        """Apply the replay's model override. A single model for all agents skips children driven by a plan."""
         if isinstance(self._model, Mapping):
             given = self._model.get(agent.name)
         else:
@@ -145,7 +145,7 @@ def isolated(services: Services, recording: Recording, model: Models) -> Iterato
 
 
 class OfflineContext:
-    """For `when` and `identity`. It has the call's names and files, and refuses whatever could reach outside."""
+    """A context for `when` and `identity`, with the call's names and files. It refuses whatever could reach outside."""
 
     def __init__(self, ctx: Context) -> None:
         for name in ("run_id", "agent", "tenant", "actor", "call_id", "idempotency_key", "attempt", "files"):

@@ -43,7 +43,7 @@ class PlayedRun:
         """It, or a descendant, has asked for what the record lacks."""
 
     def next_event(self, *, before_reply: bool) -> PlayedCall | Event | None:
-        """In the recorded order. What came from outside while no call of today's was open comes last."""
+        """Return the next event in recorded order. An outside event that came while no call was open comes last."""
         script = self.script
         open_calls = [self.calls.played[n] for n in self.state.calls if n in self.calls.played]
         first = min((x for x in open_calls if x.events), key=lambda x: x.events[0].position, default=None)
@@ -95,7 +95,7 @@ class Playback:
             self._workflows.close()
 
     def history(self) -> History:
-        """Of the replay itself."""
+        """Return the history of the replay itself."""
         row = self._ledger.row(self._recording.id)
         return History(row.id, row.id, [Entry(x.at, x.fact) for x in self._ledger.journal.entries(row)])
 
@@ -121,7 +121,7 @@ class Playback:
             self._workflows._kept[row.id] = _Execution(self._runtime, agent, run)
 
     async def _step(self) -> bool:
-        """Children go first, as far as their own records take them. Their ends are played in the parent's order."""
+        """Advance one run, children first. A child's end is played in the order of its parent's record."""
         for run in reversed(self.runs.values()):
             is_over = run.state.ended and not (run.state.calls or run.script.outside)
             if not (run.is_halted or is_over) and await self._advance(run):
@@ -175,7 +175,7 @@ class Playback:
                 self._add(self._ledger.row(call.child), run)
 
     def _hold_children(self, run: PlayedRun, numbers: list[int]) -> list[f.Fact]:
-        """Those that the record has no run for are answered like any other call. The rest are started."""
+        """Hold the calls whose child run is not in the record, to be answered like any other. The rest are started."""
         facts: list[f.Fact] = []
         for played in (run.calls.played[number] for number in numbers):
             recorded = played.recorded
@@ -206,7 +206,7 @@ class Playback:
         return [fact] if fact else []
 
     def _renewed_turns(self, run: PlayedRun) -> int | None:
-        """By today's limit, for a message that reopens the run."""
+        """Compute the new turn limit, by the current definition, for a message that reopens the run."""
         most, limit = self._runtime.agents[run.row.agent].max_turns, run.state.limits.turns
         if not (most and limit and run.state.ended):
             return None
@@ -242,7 +242,7 @@ class Playback:
         self._pass_on(locked)
 
     def _pass_on(self, committed: RunTransaction) -> None:
-        """What one run tells another. A child's end waits for the place that it had in its parent's record."""
+        """Deliver signals between runs. A child's end is queued for its position in the parent's record."""
         for item in (each for each in committed.outbox_items if each.kind == outbox.SIGNAL):
             run, fact = self.runs[item.body["to"]], f.KINDS[item.body["kind"]].model_validate(item.body["fact"])
             if isinstance(fact, f.ChildEnded) and fact.call in run.state.calls:

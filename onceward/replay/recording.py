@@ -39,7 +39,7 @@ class History:
 
     id: str
     first_id: str
-    """Of the run that began the history, which is what a workflow knows as `flow.run_id`."""
+    """The id of the run that began the history, which a workflow knows as `flow.run_id`."""
     entries: list[Entry]
 
     @property
@@ -86,7 +86,7 @@ class Recording:
 
     @classmethod
     def of(cls, services: Services, row: RunRow) -> "Recording":
-        """Raises ConflictError for a run that has been erased, or is in the middle of its work."""
+        """Read a run from its ledger. Raises ConflictError if it has been erased, or is in the middle of its work."""
         ledger, histories, rows = services.ledger, {}, [row]
         if row.erased_at:
             raise ConflictError(f"{row.id} has been erased, so there is no history to replay.")
@@ -135,7 +135,7 @@ class Recording:
             ) from None
 
     def save(self, folder: Path) -> Path:
-        """As JSON with one fact to a line, so that a reviewer can read what is being committed."""
+        """Save as JSON with one fact to a line, so that a reviewer can read what is being committed."""
         runs = [
             b'{"id": %s, "first_id": %s, "facts": [\n%s\n]}'
             % (encode(each.id), encode(each.first_id), b",\n".join(map(_dump_entry, each.entries)))
@@ -157,7 +157,7 @@ class Recording:
         return sum((each.usage for each in self.histories.values()), Usage())
 
     def _blobs(self, facts: bytes) -> Iterator[bytes]:
-        """Whichever the facts name, and whichever those name in turn, as a manifest does its files."""
+        """Yield the blobs that the facts name, and those that these name in turn, as a manifest does its files."""
         texts, seen = [facts], set()
         while texts:
             for digest in _DIGEST.findall(texts.pop()):
@@ -168,7 +168,7 @@ class Recording:
 
 
 def _own_children(entries: list[Entry]) -> list[str]:
-    """Without those that were still working at a fork, which stay with the original run."""
+    """List a run's children, without those still working at a fork, which stay with the original run."""
     children: dict[int, str] = {}
     working: set[int] = set()
     for _, fact in entries:

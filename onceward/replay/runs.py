@@ -67,7 +67,7 @@ class Chosen:
     agent: str | None
     load: Callable[[], Recording]
     is_named: bool = True
-    """If not, a filter found it, and it is skipped where there is nothing to replay."""
+    """False if a filter found the run, which is then skipped where there is nothing to replay."""
 
 
 def replay(
@@ -106,7 +106,7 @@ def replay_test(
 
 
 def check_models(app: Onceward, model: Models) -> None:
-    """Before anything is played, so that a misspelt name is one error and not one for each run."""
+    """Check the model override up front, so that a misspelt name is one error and not one for each run."""
     given = model if isinstance(model, Mapping) else {} if model is None else dict.fromkeys(app.agents, model)
     errors = []
     for name, each in given.items():
@@ -141,7 +141,7 @@ def choose(app: Onceward, runs: Sequence[Source], filters: Filters) -> tuple[lis
 
 
 def _matching(app: Onceward, filters: Filters) -> Iterator[RunRow]:
-    """Newest first. A child is played with its parent, so it is chosen only by its own agent's name."""
+    """Yield the matching runs, newest first. A child plays with its parent, so only its own agent's name selects it."""
     agent, since, last = filters.get("agent"), filters.get("since"), None
     if agent is not None:
         app._agent(agent)
@@ -186,7 +186,7 @@ def _named(app: Onceward, source: Source, filters: Filters) -> list[Chosen]:
 def replay_one(
     app: Onceward, chosen: Chosen, model: Models, strict: bool, save: str | os.PathLike[str] | None = None
 ) -> RunReplay:
-    """Whatever goes wrong is this run's verdict, so that the others are still played."""
+    """Replay one run. Any error becomes its verdict, so that the others are still played."""
     try:
         try:
             recording = chosen.load()
@@ -236,7 +236,7 @@ def _judge(runtime: ReplayRuntime, recording: Recording, playback: Playback, str
 
 
 def _why_unfinished(runtime: ReplayRuntime, playback: Playback) -> str | None:
-    """A run that is stuck for a reason which says nothing of the change."""
+    """Explain a run that got stuck for a reason unrelated to the change, if there is one."""
     for run in (each for each in playback.runs.values() if each.state.stuck):
         if run.history and run.history.state.stuck == run.state.stuck:
             continue

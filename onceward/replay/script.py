@@ -83,7 +83,7 @@ class RecordedCall:
         return first and split_call_id(first)[0]
 
     def is_same(self, tool: AnyTool, asked: Any) -> bool:
-        """A new parameter at its default is no difference, nor is a value that a default makes up on both sides.
+        """Whether `asked` is this call, ignoring new parameters at their defaults and values generated on both sides.
 
         A changed default is, and so is a type or a validator that would alter what was sent.
         """
@@ -133,7 +133,7 @@ class Script:
         self.outside: list[Event] = []
         """Messages, stops and the like that have not been played yet."""
         self.signals: dict[int, f.SignalReceived] = {}
-        """Those that no call has taken yet, by position."""
+        """The signals that no call has taken yet, by position."""
         self.cursor: float = 1
         self.now = entries[0].at if entries else start
         """The recorded time at the cursor."""
@@ -149,7 +149,7 @@ class Script:
             cause = cause if isinstance(fact, f.CallSettled) else fact
 
     def _add(self, position: int, fact: f.Fact, cause: f.Fact | None) -> None:
-        """`cause` is the last fact before it that is no result."""
+        """Index one fact. `cause` is the last fact before it that is not a result."""
         if isinstance(fact, f.ModelReplied | f.WorkflowAdvanced | f.RunEnded):
             self._boundaries.append(position)
         for sample in fact.sampled if isinstance(fact, f.WorkflowAdvanced) else ():
@@ -163,7 +163,7 @@ class Script:
             case f.SignalReceived():
                 self.signals[position] = fact
             case f.RunStuck() if isinstance(cause, f.OutcomeReported | f.AttemptLost):
-                self.outside.append(Event(position, fact))  # A write's doing, and not the code's.
+                self.outside.append(Event(position, fact))  # Caused by a write's outcome, not by the code.
             case f.StopRequested(status="failed") | f.UndoRequested(declared=True):
                 pass  # These follow from the code, so today's must come to them by itself.
             case (
@@ -185,7 +185,7 @@ class Script:
             self.now = max(self.now, self._times[min(int(self.cursor), len(self._times)) - 1])
 
     def position_at(self, moment: float) -> float:
-        """Between the facts before that time and those after."""
+        """Return the position between the facts before that time and those after."""
         return max(bisect_right(self._times, moment) + 0.5, self.cursor)
 
     def time_of(self, position: int) -> float:
@@ -193,12 +193,12 @@ class Script:
 
     @property
     def boundary(self) -> float:
-        """Where the recorded model or workflow next spoke, or the run ended. It had heard all before that."""
+        """The position of the next recorded reply or of the run's end. All earlier facts were input to it."""
         index = bisect_right(self._boundaries, self.cursor)
         return self._boundaries[index] if index < len(self._boundaries) else float("inf")
 
     def pass_reply_without_calls(self) -> bool:
-        """If that is what the record has next."""
+        """Skip the record's next reply if it has no calls, and return whether it was skipped."""
         following = self._entries[int(self.boundary) - 1].fact if self.boundary <= len(self._entries) else None
         if is_alike := isinstance(following, f.ModelReplied | f.WorkflowAdvanced) and not following.calls:
             self.reach(self.boundary)
@@ -208,7 +208,7 @@ class Script:
         return sorted((call for name in names for call in self._by_tool.get(name, ())), key=lambda x: x.asked.call)
 
     def take(self, names: Sequence[str], args: Any, tool: AnyTool | None = None) -> RecordedCall | None:
-        """The first unused call that is the same. The look-up by digest only spares a search."""
+        """Take the first unused recorded call that is the same. The look-up by digest only spares a search."""
         alike = self._by_args[fingerprint(names[0], args)]
         while alike and alike[0].used:
             alike.popleft()

@@ -12,7 +12,7 @@ from onceward.definitions.files import MAX_FILES, Files
 
 Stop = Literal["time", "memory", "cpu", "processes", "output", "workspace", "files", "interrupted"]
 MAX_ENTRIES = 2 * MAX_FILES
-"""Files, folders and everything else in a workspace."""
+"""The most files, folders and other entries that a workspace may hold."""
 TIME_TO_MOVE = 300
 """Seconds, beyond the code's own, for the files to go in and come back."""
 _KEPT = 8000
@@ -32,7 +32,7 @@ class LimitError(OncewardError):
 
 @dataclass(frozen=True, kw_only=True)
 class SandboxLimits:
-    """For all of a call's processes together. Sizes are in bytes."""
+    """The limits for all of a call's processes together. Sizes are in bytes."""
 
     seconds: float
     memory: int
@@ -112,7 +112,7 @@ class Backend(ABC):
         """
 
     def end_orphans(self, orphaned: Callable[[str, str], bool]) -> None:
-        """For sandboxes that outlive a killed worker: end those for which `orphaned(run_id, call_id)`."""
+        """End the sandboxes that outlived a killed worker: those for which `orphaned(run_id, call_id)`."""
         return
 
 

@@ -83,7 +83,7 @@ _INODE = 1024
 
 _NOBODY = 65534
 _RESERVED = 2**30  # Address space that is never touched, such as most of each thread's stack.
-# It says R when the mounts stand and G when the files are in, so that a failure to start is never the code's.
+# Prints R once mounted and G once the files are unpacked, so that a failed start is not blamed on the code.
 _LAUNCHER = 'printf R && tar -xf - && cat >/dev/null && printf G && exec "$@" </dev/null'
 _ENVIRONMENT = {
     "PATH": f"{VENV}/bin:/usr/local/bin:/usr/bin:/bin",
@@ -118,7 +118,7 @@ class Interpreter:
 
     @property
     def folders(self) -> dict[str, str]:
-        """Where each shows, and what it is here. Never a whole prefix, which may be a project or hold a pip.conf."""
+        """Map sandbox paths to host paths. Never a whole prefix, which may be a project or hold a pip.conf."""
         found = {str(self.executable): self.executable}
         for name in ("lib", "lib64"):
             found[str(self.base / name)] = self.base / name
@@ -172,7 +172,7 @@ def _mounts(folders: dict[str, str]) -> list[str]:
 
 
 def _private_folders() -> set[Path]:
-    """To be covered up, should one lie inside a folder that shows."""
+    """List the folders to hide, should one lie inside a mounted folder."""
     database = Path(os.environ.get("ONCEWARD_DATABASE_URL", "").removeprefix("sqlite:///")).parent
     named = [os.environ.get(name, ".") for name in ("HOME", "ONCEWARD_HOME", "ONCEWARD_BLOBS")]
     return {
@@ -198,7 +198,7 @@ class SandboxHandle:
         self._proc, self._workspace, *self._scratch = folders
 
     def end(self) -> None:
-        """The first process of a namespace takes all others with it, and is the last to go."""
+        """Kill the namespace's first process, which kills all the others and exits last."""
         with suppress(ProcessLookupError):
             signal.pidfd_send_signal(self._init, signal.SIGKILL)
         gone = select.poll()
@@ -206,7 +206,7 @@ class SandboxHandle:
         gone.poll()
 
     def exceeded_limit(self) -> Stop | None:
-        """The limit that it is past."""
+        """Return the limit that the sandbox has exceeded, if any."""
         disk = os.fstatvfs(self._workspace)
         if disk.f_files - disk.f_ffree > MAX_ENTRIES:
             return "files"
@@ -226,7 +226,7 @@ class SandboxHandle:
         return "memory" if rough >= room and sum(map(self._own_memory, rows)) >= room else None
 
     def entries(self) -> Iterator[WorkspaceEntry]:
-        """Only after `end`: with nothing running, no name can turn into a link between a look and an open."""
+        """List the workspace. Call it only after `end`, so that no name can become a link between stat and open."""
         os.fchmod(self._workspace, 0o700)
         folders = ["."]
         while folders:
@@ -266,7 +266,7 @@ class SandboxHandle:
         return []
 
     def _own_memory(self, pid: str) -> int:
-        """Through any of its threads, since the first can end before the rest."""
+        """Read a process's proportional memory through any of its threads, since the first can end before the rest."""
         for task in self._pids(f"{pid}/task"):
             for name, fields in (
                 ("smaps_rollup", (b"Pss_Anon:", b"Pss_Shmem:", b"SwapPss:")),
@@ -278,7 +278,7 @@ class SandboxHandle:
         return 0
 
     def _read(self, path: str) -> bytes:
-        """Nothing, if the process has just ended."""
+        """Read a file of /proc. The result is empty if the process has just ended."""
         try:
             with os.fdopen(os.open(path, os.O_RDONLY, dir_fd=self._proc), "rb", buffering=0) as file:
                 return file.read(8192)
@@ -319,7 +319,7 @@ class Bubblewrap(Backend):
                 raise ToolError(f"The files could not be put in the sandbox: {startup_error(process)}", retry=True)
             stdout, stderr, stopped = collect_output(process, job, handle.exceeded_limit)
             handle.end()
-            # Bubblewrap reports the code's death by a signal as 128 and more, so this one was its own.
+            # Bubblewrap reports a signal to the code as 128 and up, so a negative status means bubblewrap was killed.
             if not stopped and process.returncode < 0:
                 raise SandboxLostError("Something outside killed it.")
             stopped = stopped or handle.exceeded_limit()
@@ -373,7 +373,7 @@ def _start(job: SandboxJob, python: Interpreter, stack: ExitStack) -> tuple[Proc
 
 
 def _synthetic_files(python: Interpreter) -> dict[str, str]:
-    """What programs expect to find, without showing this machine's."""
+    """Make the files that programs expect to find, without exposing this machine's."""
     user, group = (os.getuid(), os.getgid()) if os.getuid() else (_NOBODY, _NOBODY)
     files = {
         "/etc/passwd": f"sandbox:x:{user}:{group}::/tmp:/bin/sh\n",
@@ -402,7 +402,7 @@ def _launch(job: SandboxJob) -> list[str]:
 
 
 def _affinity_and_oom_score(job: SandboxJob) -> list[str]:
-    """Its cores, and first place among what the kernel kills when memory runs out."""
+    """Return a command prefix that pins the cores, and makes the sandbox the OOM killer's first choice."""
     taskset, choom = _program("taskset"), _program("choom")
     cores = sorted(os.sched_getaffinity(0))
     chosen = random.sample(cores, min(len(cores), math.ceil(job.limits.cpus)))

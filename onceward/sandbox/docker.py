@@ -125,7 +125,7 @@ def _run_command(job: SandboxJob, image: str, name: str) -> list[str]:
 
 
 def _limit_met(command: list[str]) -> Stop | None:
-    """It also ends what the code left running."""
+    """Return the limit that the container hit, if any. This also kills what the code left running."""
     said = b"".join(_download(command))
     return next((stop for stop, sign in _LIMIT_PATTERNS.items() if re.search(sign, said, re.MULTILINE)), None)
 

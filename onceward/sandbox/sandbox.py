@@ -199,7 +199,7 @@ class Sandbox:
         try:
             return self._execute(job)
         except ConfigurationError as error:
-            raise SetupError(str(error)) from error  # Only a person can mend it.
+            raise SetupError(str(error)) from error  # Only a person can fix it.
         except SandboxLostError as error:
             if self._hosts:
                 raise

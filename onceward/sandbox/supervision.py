@@ -19,7 +19,7 @@ _TICK = 0.025
 
 @contextmanager
 def start_process(command: list[str], **options: Any) -> Iterator[Process]:
-    """In a session of its own, so that Ctrl-C on the worker's terminal is not taken for the code's own end."""
+    """Start a process in its own session, so that Ctrl-C on the worker's terminal is not taken for the code's exit."""
     pipe = subprocess.PIPE
     with subprocess.Popen(
         command, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, start_new_session=True, **options
@@ -31,13 +31,13 @@ def start_process(command: list[str], **options: Any) -> Iterator[Process]:
 
 
 def disk_size(job: SandboxJob) -> int:
-    """A file takes whole pages. What this lets in beyond the workspace's limit is caught when the files are saved."""
+    """Size the tmpfs, allowing for whole pages. Any excess over the limit is caught when the files are saved."""
     files = len(job.files.list()) + min(MAX_FILES, job.limits.workspace // PAGESIZE)
     return job.limits.workspace + PAGESIZE * (files + 1)
 
 
 def send_files(process: Process, job: SandboxJob) -> None:
-    """If the other end gives up, the caller learns why from it."""
+    """Stream the workspace to the process. A broken pipe is ignored: the caller reads the cause from the process."""
     assert process.stdin
     with suppress(BrokenPipeError), process.stdin:
         for chunk in pack(job.files):

@@ -92,7 +92,7 @@ def unpack(chunks: Iterable[bytes], limits: SandboxLimits) -> Iterator[Workspace
 
 
 def _headers(file: IO[bytes]) -> Iterator[tarfile.TarInfo]:
-    """Not `tarfile.open`, which reads a header of any size into memory and takes a cut archive for a whole one."""
+    """Yield tar headers. `tarfile.open` would load a header of any size, and accept a truncated archive."""
     extra: dict[bytes, bytes] = {}
     while (block := file.read(_BLOCK)) != bytes(_BLOCK):
         try:
@@ -132,7 +132,7 @@ def _records(data: bytes) -> dict[bytes, bytes]:
 
 
 class _Spool:
-    """On disk, without a name, until the last entry is dropped."""
+    """An anonymous temporary file that lasts until the last entry is dropped."""
 
     def __init__(self) -> None:
         self.file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -164,7 +164,7 @@ class Changes:
     changed: list[str] = field(default_factory=list)
     deleted: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
-    """Each with the reason."""
+    """The entries that were not saved, each with the reason."""
 
 
 def save(entries: Iterable[WorkspaceEntry], job: SandboxJob) -> Changes:
@@ -177,7 +177,7 @@ def save(entries: Iterable[WorkspaceEntry], job: SandboxJob) -> Changes:
     _check_fit([*kept.values(), *(File(path, entry.size, "") for path, entry in found.items())], job.limits)
     changes.changed = sorted(path for path, entry in found.items() if not _same(entry, before.get(path)))
     changes.deleted = sorted(before.keys() - found.keys() - kept.keys())
-    # Room first, so that no state on the way is past a limit.
+    # Delete first, so that no intermediate state exceeds a limit.
     for path in [*changes.deleted, *(before.keys() & changes.changed)]:
         job.files.delete(path)
     with ThreadPoolExecutor(_WRITERS) as pool:

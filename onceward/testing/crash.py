@@ -36,7 +36,7 @@ class Case:
     """Such as "crash@17". `crash_test(scenario, only=id)` plays it again."""
     boundary: str
     tools: tuple[str, ...]
-    """Those at fault, as far as the harness can tell."""
+    """The tools at fault, as far as the harness can tell."""
     problem: str
 
     def __str__(self) -> str:
@@ -99,7 +99,7 @@ class Trial(Harness):
         return [problem for history in calls for problem in check(history)]
 
     def _recover_and_verify(self) -> None:
-        """Also when the scenario has failed, since a fault of the ledger may be the reason."""
+        """Let the runs recover and verify the ledger, even if the scenario failed: a ledger fault may be the cause."""
         if self._app is None:
             return
         try:
@@ -204,7 +204,7 @@ def _play_without_faults(scenario: Scenario) -> Trial:
 
 
 def _in_order(passed: dict[Boundary, FaultPoint]) -> list[Boundary]:
-    """Reads that run together pass their boundaries in any order, and a case's number must not depend on it."""
+    """Sort concurrent reads' boundaries, so that a case's number does not depend on the order of threads."""
     groups = itertools.groupby(passed, key=lambda each: each.kind == "send" or each)
     return [each for _, group in groups for each in sorted(group, key=lambda x: (x.number, x.side == "after"))]
 
@@ -254,7 +254,7 @@ def _case(played: _Played, call_problems: list[CallProblem]) -> Case:
 
 @contextmanager
 def _silence() -> Iterator[None]:
-    """Hundreds of cases would bury the report in warnings about faults that were meant."""
+    """Disable logging, since hundreds of cases would bury the report in warnings about injected faults."""
     before = logging.root.manager.disable
     logging.disable()
     try:

@@ -50,7 +50,7 @@ class Clock:
         return self._base + self._ticks * _TICK
 
     def tick(self) -> float:
-        """For the ledger. No two transactions share a time, so lists are in the order of events, not of random ids."""
+        """Advance and read the clock. No two transactions share a time, so lists sort by events, not random ids."""
         self._ticks += 1
         return self.now()
 
@@ -64,17 +64,17 @@ class Crash(BaseException):
 
 @dataclass(frozen=True)
 class Boundary:
-    """Holds no id and no time, so that it is the same each time that a scenario is played."""
+    """A point at which a fault can be injected. It holds no id or time, so it is the same in every play."""
 
     run: str
     """The agent, and which of its runs."""
     step: str
     delivery: int
-    """Among the run's steps with that label."""
+    """Its ordinal among the run's steps with that label."""
     side: Side
     kind: Kind
     number: int
-    """Among the step's boundaries of that kind; for a send, the call's."""
+    """Its ordinal among the step's boundaries of that kind; for a send, the call's number."""
     attempt: int = 1
 
 
@@ -88,7 +88,7 @@ class FaultPoint:
 
 @dataclass(frozen=True, eq=False)
 class StepRequest:
-    """The engine's, for one step."""
+    """The engine's request for one step."""
 
     step: Step
     label: str
@@ -112,7 +112,7 @@ class Worker:
     running: threading.Event = field(default_factory=threading.Event)
     """Cleared while a fault is played on a tool's thread, so that the step's own thread stands still too."""
     frozen_in: int | None = None
-    """That tool's call. The step goes on once it has returned."""
+    """The number of the call in which the fault is played. The step goes on once that call has returned."""
 
     def __post_init__(self) -> None:
         self.running.set()
@@ -186,7 +186,7 @@ class Driver:
             raise HangingError(f"The runs have not come to rest after {self.max_moves:,} steps and commits.")
 
     def advance(self, seconds: float) -> None:
-        """Unlike the other ways to let time pass, this starts what is scheduled."""
+        """Let time pass. Unlike `run_until` and `recover`, this also starts scheduled runs."""
         end = self.clock.now() + seconds
         while True:
             self.services.sweep()
@@ -211,7 +211,7 @@ class Driver:
         self.run_until(lambda: self._next_moment() > end and not self._is_recovering())
 
     def give_up_on(self, worker: Worker) -> float:
-        """As when a request times out: the engine makes it again, in so many seconds."""
+        """Requeue a worker's request as if it had timed out, and return the delay in seconds."""
         pause = self.services.ledger.timeouts.lease + 1
         if not worker.answered:
             worker.answered = True
@@ -219,7 +219,7 @@ class Driver:
         return pause
 
     def execute(self, worker: Worker) -> Next | None:
-        """None if the step raised, or its worker died."""
+        """Run a worker's step. Returns None if the step raised, or the worker died."""
         try:
             return contextvars.Context().run(self._step, worker)
         except (Crash, Exception):

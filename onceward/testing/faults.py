@@ -34,7 +34,7 @@ BoundaryHandler = Callable[[Worker, Boundary, FaultPoint], None]
 
 
 class _Proxy:
-    """Takes the wrappers, since the driver outlives a deploy."""
+    """Holds the wrappers in the driver's place, since the driver outlives a deploy."""
 
     def __init__(self, target: object) -> None:
         self._target = target
@@ -92,7 +92,7 @@ class FaultHooks:
 
     @contextmanager
     def _commit(self, point: FaultPoint) -> Iterator[None]:
-        """Both boundaries lie outside the transaction: a crash inside it is a rollback, and nobody else can enter."""
+        """Put a commit's boundaries outside its transaction, where a crash would be a rollback and nobody can enter."""
         worker = current.get()
         if worker is None or not worker.on_own_thread or worker.committing:
             yield
@@ -137,7 +137,7 @@ class FaultHooks:
         *,
         recorded: bool = False,
     ) -> None:
-        """`recorded`: it was made under the lock after all, and `_lock` has added its facts to the history."""
+        """Label a commit and log its facts. With `recorded`, it fell back to the lock, and `_lock` has logged them."""
         numbers = []
         for fact in run.appended:
             if (number := getattr(fact, "call", None)) is not None:
@@ -202,7 +202,7 @@ def inject(fault: Fault, driver: Driver, worker: Worker, boundary: Boundary) -> 
     if boundary.kind == "send":
         worker.frozen_in = boundary.number
         worker.running.clear()
-    # What happens meanwhile is another worker's doing. That one has no copy of any workflow, and must replay.
+    # Another worker acts during the fault. It has no workflow in memory, and must replay.
     steps = driver.services.steps
     own, steps.workflows = steps.workflows, Workflows()
     try:
@@ -213,7 +213,7 @@ def inject(fault: Fault, driver: Driver, worker: Worker, boundary: Boundary) -> 
 
 
 def replace_worker(driver: Driver, worker: Worker) -> None:
-    """Once a dead worker's stack has unwound."""
+    """Drop a dead worker's caches and let another take over. Call it once the worker's stack has unwound."""
     driver.services.runtime.conversations = Conversations(driver.services.ledger)
     driver.services.steps.workflows.close()
     driver.recover(driver.give_up_on(worker))

@@ -134,7 +134,7 @@ class Harness:
 
 
 def _answer(request: ApprovalRequest, approve: Approve, roles: Roles) -> bool:
-    """As the first member of the role who may, and whose vote is new. False if it is to be left open."""
+    """Answer as the first member of the role who may and has not voted. False if the request is to stay open."""
     verdict = approve(request) if callable(approve) else approve
     if verdict is None:
         return False
@@ -154,7 +154,7 @@ def _answer(request: ApprovalRequest, approve: Approve, roles: Roles) -> bool:
 
 
 def _resolve(run: Run, call: CallView, resolve: Resolve | None, history: SendHistory, roles: Roles) -> bool:
-    """By default with the truth, which is not known for a send that raised or has not returned."""
+    """Resolve an unknown outcome, by default as observed. That is not known for a send that raised or is running."""
     sends = history.calls[call.id].sends if call.id in history.calls else []
     done = next((each for each in sends if each.took_effect), None)
     if call.sender and not done:

@@ -62,7 +62,7 @@ class CallProblem:
 
 
 def violations(history: CallHistory) -> Iterator[CallProblem]:
-    """Broken promises, whatever the scenario asserts."""
+    """Yield the guarantees that a call broke, whatever the scenario asserts."""
     writes = [each for each in history.sends if not isinstance(each.effect, Read)]
     if not writes:
         return
@@ -87,7 +87,7 @@ def violations(history: CallHistory) -> Iterator[CallProblem]:
 
 
 def suspicions(history: CallHistory) -> Iterator[CallProblem]:
-    """What is harmless only if the tool's claim is true. The scenario's own assertion has to tell."""
+    """Yield the repeats that are harmless only if the tool's effect class is true. The scenario must check that."""
     sends = [each for each in history.sends if each.outcome != "refused"]
     if len(sends) > 1 and isinstance(sends[0].effect, Keyed):
         yield _problem(

@@ -63,7 +63,7 @@ def new_home() -> Iterator[Path]:
 
 
 def copy_app(app: Onceward, home: Path, models: Mapping[str, Model]) -> Onceward:
-    """Without Slack and callbacks, which would tell real people."""
+    """Copy an app for the harness, without Slack and callbacks, which would notify real people."""
     for name, model in models.items():
         if name not in app.agents:
             raise ConfigurationError(f"models= names {name!r:.80}, which is no agent. {choices(name, app.agents)}")
@@ -79,7 +79,7 @@ def copy_app(app: Onceward, home: Path, models: Mapping[str, Model]) -> Onceward
 
 
 def _with_endless_burst(agent: Agent) -> Agent:
-    """A burst ends by the real clock, which would make the steps depend on the machine."""
+    """Remove a burst's time limit, which follows the real clock and would make the steps depend on the machine."""
     copied = copy.copy(agent)
     copied.burst = agent.burst and math.inf
     return copied

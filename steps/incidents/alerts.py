@@ -12,7 +12,7 @@ _MAX_BYTES = 5 * 2**20
 
 
 def alert_file(given: str) -> dict[str, Path]:
-    """For `app.start(incidents, given, files=...)`: the .json file that `given` names on the caller's own disk."""
+    """Return the .json file that `given` names on the caller's disk, for `app.start(files=...)`."""
     text = given.strip()
     if text.startswith("{") or not text.lower().endswith(".json"):
         return {}
@@ -22,7 +22,7 @@ def alert_file(given: str) -> dict[str, Path]:
 
 
 def alert_title(given: Any) -> str | None:
-    """None for a problem in words or a file's name, which are their own titles."""
+    """Make a run's title from a payload. None for a problem in words or a file's name, which need no other."""
     if isinstance(given, str):
         if not given.lstrip().startswith("{"):
             return None

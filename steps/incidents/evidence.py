@@ -32,7 +32,7 @@ class Evidence:
     source: str
     lines: list[EvidenceLine]
     targeted: bool = False
-    """It was looked up for this very alert."""
+    """Whether the look-up was specific to this alert."""
     note: str = ""
 
 
@@ -42,7 +42,7 @@ def verbatim(source: str, lines: Iterable[str], *, targeted: bool = False) -> Ev
 
 
 def condensed(source: str, lines: Iterable[str], *, targeted: bool = False) -> Evidence:
-    """A short text that hardly repeats itself is left as it is."""
+    """Condense lines to templates, unless they are few and hardly repeat."""
     rest = iter(lines)
     head = list(islice(rest, _SHORT + 1))
     summary = condense(chain(head, rest))
@@ -62,7 +62,7 @@ class Excerpt(BaseModel):
 
 
 def tokens_in(text: str) -> int:
-    """An estimate that errs on the high side, since every provider counts differently."""
+    """Estimate a text's tokens on the high side, since every provider counts differently."""
     return max(len(_PIECE.findall(text)), len(text.encode(errors="replace")) // 4)
 
 
@@ -77,7 +77,7 @@ class _Candidate:
 def select(
     exhibits: Sequence[Evidence], budget: int, subjects: Collection[str] = (), words: Collection[str] = ()
 ) -> list[Excerpt]:
-    """`subjects` name what the alert is about, and `words` are those of its name. The most relevant source is first."""
+    """Pick the lines that fit `budget`, best source first. `subjects` and `words` come from the alert."""
     subject, topic = _any_of(subjects), _any_of(words)
     ranked = [each for index, evidence in enumerate(exhibits) for each in _rank(index, evidence, subject, topic)]
     ranked.sort(key=lambda each: -each.score)

@@ -23,13 +23,13 @@ _NEGATED = re.compile(r"""(?i)\b(?:no|0|without) (?:errors?|failures?|failed)\b|
 
 
 def severity(line: str) -> int:
-    """0 for an ordinary line, up to 3."""
+    """Rate a line: 0 is ordinary, 1 a warning, 2 an error and 3 critical."""
     line = _NEGATED.sub("", line)
     return 3 if _CRITICAL.search(line) else 2 if _ERROR.search(line) else 1 if _WARNING.search(line) else 0
 
 
 MAX_TEMPLATES = 2000
-"""For each severity."""
+"""The limit for each severity."""
 MAX_LINE = 2000
 
 _MAX_WORDS = 60
@@ -42,7 +42,7 @@ _MARKS = "\"',;=:()[]{}|"
 _SEPARATORS = str.maketrans(_MARKS, " " * len(_MARKS))
 _WORD = re.compile(rf"[^\s{re.escape(_MARKS)}]+")
 _DIGIT = re.compile(r"\d")
-# The numbers that are not noise: one 500 among a million 200s is the rare line.
+# Status codes are kept, unlike other numbers: one 500 among a million 200s is the line that matters.
 _STATUS = re.compile(r'(?:tatus|ode|HTTP/\d(?:\.\d)?)"?[=: ] ?"?([45]\d\d)\b')
 _LEVEL = re.compile(r'"(?:level|severity)": ?([456]0)\b')
 _NUMBERED_LEVELS = {"40": "warn", "50": "error", "60": "fatal"}
@@ -81,7 +81,7 @@ class LogSummary:
     templates: list[Template] = field(default_factory=list)
     lines: int = 0
     unsorted: list[int] = field(default_factory=lambda: [0] * 4)
-    """By severity, how many lines found no room."""
+    """By severity, how many lines were dropped because the quota of templates was full."""
 
 
 def condense(lines: Iterable[str]) -> LogSummary:
@@ -141,7 +141,7 @@ class _TemplateMiner:
 
     @staticmethod
     def _find_cluster(siblings: list[Template], words: list[str]) -> Template | None:
-        """A word is dropped only once many lines have been seen to vary at that position."""
+        """Find a template to merge into. A word becomes a wildcard only once many lines vary at its position."""
         if len(siblings) < _MIN_VARIANTS:
             return None
         needed = _ALIKE * len(words)

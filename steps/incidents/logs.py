@@ -16,7 +16,7 @@ MAX_CHARACTERS = 2**30
 
 
 def log_files(setup: Setup) -> dict[str, Path]:
-    """By the name that a model uses, newest first. No other file can be read."""
+    """List the configured log files by name, newest first. No other file can be read."""
     names = {
         name
         for pattern in setup.logs
@@ -34,14 +34,14 @@ def log_file(setup: Setup, name: str) -> Path:
 
 
 def lines_of(path: Path) -> Iterator[str]:
-    """UTF-8, plain or gzip. A long line is cut, and a stray byte is replaced."""
+    """Stream the lines of a UTF-8 file, plain or gzip. A long line is cut, and a stray byte is replaced."""
     try:
         with path.open("rb") as file:
             stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
             with io.TextIOWrapper(stream, "utf-8-sig", "replace") as text:
                 size, continued = 0, False
                 while piece := text.readline(MAX_LINE):
-                    # No error would be found in such a file, and its silence would pass for evidence.
+                    # No pattern would match in UTF-16 or binary data, so the file would wrongly seem free of errors.
                     if not size and "\0" in piece.strip("\0"):
                         raise ToolError(f"{path.name} is not UTF-8 text. Have it written as UTF-8.")
                     if (size := size + len(piece)) > MAX_CHARACTERS:

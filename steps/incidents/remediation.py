@@ -73,7 +73,7 @@ def _title(args: Any) -> str:
 
 
 def _approval(preview: Any) -> Approval:
-    # The one on call may well have started the run. An old remedy is a surprise, so it does not wait for days.
+    # The person on call may have started the run. A remedy goes stale, so the request expires in hours.
     return Approval(ON_CALL, allow_self=True, preview=preview, remind_after="15m", expires="4h")
 
 

@@ -53,7 +53,7 @@ def runbook_for(setup: Setup, name: str, url: str = "", limit: int = 8000) -> Ru
 
 
 def _nearest(files: list[Path], name: str) -> Path | None:
-    """The file with most of its name in `name`, rare words counting for more; or none, rather than a poor one."""
+    """Find the file whose name best matches `name`, weighting rare words. None if the match is poor."""
     stems = {path: {word[:4] for word in words_of(path.stem)} for path in files}
     counts = Counter(stem for each in stems.values() for stem in each)
     wanted = {word[:4] for word in words_of(name)}

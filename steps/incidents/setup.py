@@ -129,7 +129,7 @@ class Setup(BaseModel):
 
     @property
     def folder(self) -> Path:
-        """Paths and commands are relative to it."""
+        """The folder to which paths and commands are relative."""
         return self._path.absolute().parent
 
     @property
@@ -137,7 +137,7 @@ class Setup(BaseModel):
         return self._path == EXAMPLE
 
     def is_own_file(self, path: Path) -> bool:
-        """Other tenants' folders lie under the default tenant's, where a wide pattern would find them."""
+        """Exclude other tenants' files, which lie under the default tenant's folder and may match a wide pattern."""
         return path.is_file() and not path.is_relative_to(self.folder / "tenants")
 
     def action(self, name: str) -> RemedyAction:
@@ -147,7 +147,7 @@ class Setup(BaseModel):
 
 
 def load_setup(tenant: str) -> Setup:
-    """The tenant's own. Only the fictional example is open to every tenant."""
+    """Load the tenant's own set-up. Only the fictional example is open to every tenant."""
     named = os.environ.get("ONCEWARD_INCIDENTS_SETUP", "").strip()
     path = Path(named or "incidents.toml").expanduser()
     own = folder / path.name if (folder := tenant_folder(path.parent, tenant)) else None
@@ -173,6 +173,6 @@ def load_setup(tenant: str) -> Setup:
 
 
 def on_call() -> list[str]:
-    """Those who are named, or else whoever is logged in, so that a newcomer working alone needs no set-up."""
+    """List the configured approvers, or else the logged-in user, so that a newcomer needs no set-up."""
     named = os.environ.get("ONCEWARD_INCIDENTS_APPROVERS", "").split(",")
     return list(filter(None, map(str.strip, named))) or default_approvers()

@@ -45,7 +45,7 @@ class Brief(BaseModel):
     failed_lookups: list[str] = []
     actions: dict[str, str] = {}
     parameters: dict[str, dict[str, RemedyParameter]] = {}
-    """Those of each action, against which a proposed remedy is checked."""
+    """Each action's parameters, against which a proposed remedy is checked."""
     history: list[str] = []
     engineer_said: list[str] = []
     round: int = 1
@@ -87,7 +87,7 @@ def _described(alert: Alert) -> str:
 
 
 def _subjects(alerts: Sequence[Alert]) -> set[str]:
-    """A machine runs many things, so it is the subject only of an alert that names nothing on it."""
+    """Name the alerts' workloads. A machine runs many, so it is the subject only if no workload is named."""
     for labels in (_SUBJECTS, _MACHINES):
         values = {each.labels[label] for each in alerts for label in labels if each.labels.get(label)}
         if values:
@@ -102,7 +102,7 @@ def _look_up(planned: dict[str, Callable[[], list[Evidence] | Evidence]]) -> tup
             try:
                 found = future.result()
                 exhibits += found if isinstance(found, list) else [found]
-            except Exception as error:  # One source that misbehaves must not cost the others.
+            except Exception as error:  # One failing source must not lose the others' evidence.
                 failures.append(redact(f"{name[:80]}: {error}", 260))
     return exhibits, failures
 

@@ -55,7 +55,7 @@ _Owner = tuple[str, str | None] | None
 
 
 async def list_tools(client: Client) -> list[dict[str, Any]]:
-    """All or nothing: part of a listing would make the other tools seem to be gone."""
+    """List all of a server's tools, or raise: a partial listing would make the other tools seem to be gone."""
     tools: dict[str, dict[str, Any]] = {}
     cursors: set[str] = set()
     cursor, size = None, 0
@@ -91,7 +91,7 @@ def _described(tool: Tool) -> dict[str, Any]:
 
 
 def _passed_on(tool: Tool) -> Any:
-    """What only a client of the gateway has a use for."""
+    """Return the fields that only the gateway's clients use."""
     fields = {"title", "annotations", "output_schema", "icons"}
     try:
         return plain(tool.model_dump(include=fields, by_alias=True, exclude_none=True))
@@ -100,7 +100,7 @@ def _passed_on(tool: Tool) -> Any:
 
 
 async def _refuse_questions(message: Any, call_next: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
-    """A server that answers a new call with questions has not carried it out. After a first round it may have begun."""
+    """Refuse a request for input on a new call, which has done nothing yet. After a first round it may have."""
     result = await call_next(message)
     asks = result.get("resultType") == "input_required" and result.get("inputRequests")
     if asks and not (message.params or {}).get("requestState"):
@@ -228,7 +228,7 @@ class ServerConnection:
             raise ToolError(str(error), retry=True) from None
 
     def call(self, tool: str, arguments: dict[str, Any], ctx: Context, seconds: float, writes: bool) -> dict[str, Any]:
-        """Its result, which may be an error. Without one, raises ToolError unless a write may have happened."""
+        """Call a tool, whose result may be an error. With no result, raises ToolError unless a write may have run."""
 
         async def call_tool(client: Client) -> dict[str, Any]:
             if ctx.interrupted.is_set():
@@ -257,7 +257,7 @@ class ServerConnection:
         self._thread.join(_CLOSING_SECONDS)
 
     def _request(self, operation: Operation, ctx: Context, seconds: float, linger: float = 0) -> Any:
-        """Asks again only after an answer which shows that the server did nothing, and once for each cause."""
+        """Send a request. It is retried only after an answer which shows that nothing was done, once for each cause."""
         attempt = partial(self._attempt, operation, ctx, time.monotonic() + seconds, linger)
         headers = self._authorization(ctx, None)
         refreshed = reopened = False

@@ -49,19 +49,19 @@ class MCPServer:
     """The child gets these, and of this process's variables only HOME, PATH and the like."""
     cwd: str | Path | None = None
     url: str | None = field(default=None, repr=False)
-    """Of a streamable HTTP endpoint."""
+    """The URL of a streamable HTTP endpoint."""
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     trusted: Trust = False
     """Believe its read-only hints, and let its writes run without the default approval. "reads" does only the first."""
     connector: str | None = None
     """The connector that authorizes requests to `url`. A server that uses OAuth needs none."""
     include: Sequence[str] | None = None
-    """Of its tools, only these exist for the catalog."""
+    """If given, the catalog has only these of the server's tools."""
     exclude: Sequence[str] = ()
     secrets: Sequence[str] = ()
     """Names of variables, `env` entries or headers to mask, although their values do not look like keys."""
     public: Sequence[str] = ()
-    """Names of those never to mask, although their values do."""
+    """Names of variables, `env` entries or headers never to mask, although their values look like keys."""
 
     def __post_init__(self) -> None:
         who = f"The MCP server {check_name('an MCP server', self.name)!r}"
@@ -98,7 +98,7 @@ class MCPServer:
 
 
 def settled(server: MCPServer) -> MCPServer:
-    """Chooses between a url and its stand-in. Not at import, when `.env` may not have been loaded."""
+    """Choose between `url` and the in-process `server`. Not done at import, when `.env` may not be loaded yet."""
     require_extra("mcp", "mcp", f"The MCP server {server.name!r}")
     keep_secrets_of(server)
     if server.server is None or not server.url:
@@ -120,7 +120,7 @@ def offers(server: MCPServer, tool: str) -> bool:
 
 
 def listing_key(server: MCPServer) -> str:
-    """Pointing a name at another server starts a new listing. Changing a token does not."""
+    """Key a server's listing, so that pointing its name elsewhere starts a new one and changing a token does not."""
     where = fingerprint(server.command, server.args, server.cwd, server.url, server.connector, sorted(server.env))
     return f"{server.name} {where}"
 
@@ -158,7 +158,7 @@ def keep_secrets_of(server: MCPServer) -> None:
             keep_secrets_in(found := hidden(variable))
             if variable[1] in server.secrets:
                 keep_configured(found)
-            elif "/" not in found:  # An address or a path is what makes a log of use.
+            elif "/" not in found:  # Addresses and paths stay visible, since a log is useless without them.
                 keep_out_of_logs(found)
 
 
@@ -181,7 +181,7 @@ def _parse(path: Path) -> Any:
     except UnicodeError:
         raise ConfigurationError("It is not UTF-8 text. Save it as UTF-8.") from None
     text = re.sub(r"\r\n?", "\n", text)
-    # Editors allow both. They are blanked, not cut, so that an error still names the right line and column.
+    # Editors allow comments and trailing commas. Blanking them keeps an error's line and column right.
     for pattern in (_COMMENT, _LAST_COMMA):
         text = pattern.sub(lambda match: match[1] or re.sub(r"[^\n]", " ", match[0]), text)
     try:
@@ -256,7 +256,7 @@ def _server(name: str, given: Mapping[str, Any], trusted: Trust) -> MCPServer:
 
 
 def _words(name: str, line: str) -> list[str]:
-    """A whole command line where the program alone belongs, as some editors accept."""
+    """Split a whole command line given as `command`, which some editors accept."""
     try:
         return [line] if "\\" in line else shlex.split(line) or [""]
     except ValueError:

@@ -81,7 +81,7 @@ def _validator_of(schema: dict[str, Any]) -> Any:
 
 @cache
 def _lenient(kind: Any) -> Any:
-    """A schema's patterns are JavaScript's. One that Python cannot read is left to the server."""
+    """Extend a validator to leave to the server any pattern that Python cannot read, since they are JavaScript's."""
 
     def pattern(*arguments: Any) -> Iterator[Any]:
         with suppress(re.error):
@@ -91,7 +91,7 @@ def _lenient(kind: Any) -> Any:
 
 
 class Schema:
-    """One in which `fault_in` found nothing."""
+    """Validates arguments against a schema that has passed `fault_in`."""
 
     def __init__(self, schema: dict[str, Any]) -> None:
         kind = _validator_of(schema)

@@ -120,7 +120,7 @@ def remote_tool(server: MCPServer, listed: Mapping[str, Any], rule: ToolRule, li
 
 
 def _keep_whole(result: dict[str, Any], ctx: Context) -> None:
-    """For the gateway to pass on. The call has happened, so if this cannot be stored its value must do."""
+    """Store the raw result for the gateway to pass on. The call has happened, so a failure to store is ignored."""
     parts = {name: result[name] for name in ("content", "structuredContent") if name in result}
     with suppress(OncewardError):
         ctx.files.write(WHOLE_RESULT, encode(scrub(plain(parts), ctx.tenant)))
@@ -141,7 +141,7 @@ def _show_files(result: dict[str, Any], ctx: Context) -> dict[str, str]:
 
 
 def _value_of(result: dict[str, Any], wrapped: bool, paths: Mapping[str, str]) -> Any:
-    """`wrapped` says that the server put a bare value under "result", as the protocol wants an object."""
+    """Extract a result's value. With `wrapped`, the server put a bare value under "result" to make an object."""
     blocks = result.get("content", [])
     binaries = {
         data: f"[in the workspace as {paths[data]}]"
@@ -160,7 +160,7 @@ def _value_of(result: dict[str, Any], wrapped: bool, paths: Mapping[str, str]) -
 
 
 def _not_repeating(structured: Any, blocks: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Servers repeat a structured result for older clients: whole, or a field or an item to each block."""
+    """List the blocks that add to a structured result. Servers repeat it for older clients, whole or in parts."""
 
     def parts(value: Any, fields: bool = False) -> Iterator[Any]:
         yield value
@@ -200,7 +200,7 @@ def _has_flag(result: dict[str, Any], field: str) -> bool:
 
 
 def _did_nothing(result: dict[str, Any], tool: str, atomic: bool) -> bool:
-    """Servers answer alike for a refusal and for an exception halfway, so an error proves nothing by itself."""
+    """Whether an error proves that nothing was done. Servers answer alike for a refusal and a crash halfway."""
     if _has_flag(result, NOT_DONE_FIELD):
         return True
     text, name = _error_of(result), re.escape(tool)
@@ -238,7 +238,7 @@ def _binary(block: dict[str, Any]) -> str | None:
 
 
 def _bounded(value: Any, binaries: Mapping[str, str]) -> Any:
-    """`binaries` says what stands for each text in base64."""
+    """Cut long text, and replace each base64 text by its placeholder in `binaries`."""
     match value:
         case str() if value in binaries:
             return binaries[value]

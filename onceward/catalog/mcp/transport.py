@@ -36,7 +36,7 @@ _REJECTED_STATUSES = (403, 404, 405, 406, 413, 415, 421, 431)
 
 
 def redacted_stderr() -> TextIO:
-    """A pipe to give the child. The relay ends once the child and the caller have both closed it."""
+    """Return a pipe for the child's stderr. Its relay ends once the child and the caller have both closed it."""
     source, sink = os.pipe()
     threading.Thread(target=_relay, args=(source,), name="onceward-stderr", daemon=True).start()
     return os.fdopen(sink, "w")
@@ -70,7 +70,7 @@ exchange: ContextVar[HTTPOutcome] = ContextVar("exchange")
 
 @asynccontextmanager
 async def over_stdio(server: MCPServer, ended: Callable[[], None]) -> AsyncIterator[Any]:
-    """`ended` is called when the child's output ends, so that no write is sent to a process that is gone."""
+    """Start a child server. `ended` is called when its output ends, so that no write goes to a dead process."""
     keep_secrets_of(server)
     command = str(Path(text).expanduser()) if (text := expand(server.command or "")).startswith("~") else text
     parameters = StdioServerParameters(
@@ -141,7 +141,7 @@ class UnknownOutcomeError(OncewardError):
 
 
 class ProtocolRefusalError(UnknownOutcomeError):
-    """The server refused in the protocol's words. A handler can raise those too, so they are weighed as its own."""
+    """The server answered with a JSON-RPC error. A handler can raise one too, so it counts as the tool's error."""
 
 
 def connect_error(name: str, error: BaseException, seen: HTTPOutcome) -> ToolError:
@@ -166,7 +166,7 @@ def request_error(name: str, error: BaseException, seen: HTTPOutcome) -> ToolErr
     coded = isinstance(error, MCPError) and error.code in (INVALID_PARAMS, METHOD_NOT_FOUND)
     if coded and seen.status == 404 and not seen.in_session and why != "Not Found":
         return ProtocolRefusalError(why)
-    # After a timeout, what was seen may be the fate of the notice that cancels the request.
+    # After a timeout, the recorded status may be that of the cancellation notice.
     if not seen.accepted and not isinstance(error, TimeoutError):
         if isinstance(error, ConnectionClosedError) and isinstance(error.__cause__, _NOT_SENT):
             return ToolError(f"{who} cannot be reached: {why}.", retry=True)

@@ -108,7 +108,7 @@ _SAME_ACTIONS = (
 
 @cache
 def filler() -> frozenset[str]:
-    """Common in any request. A catalog is too small a sample of English to show that, so rarity overrates them."""
+    """Return the terms common in any request. A catalog is too small a sample to show that, so IDF overrates them."""
     return frozenset(terms(_FILLER))
 
 
@@ -133,7 +133,7 @@ class Names:
         return list(dict.fromkeys([*same, *self._folded.get(bare.casefold(), ())]))
 
     def mentioned(self, query: str) -> set[int]:
-        """Those named within it, with or without their namespace. A plain word is not taken for a name."""
+        """Find the entries named within the query, with or without their namespace. A plain word is not a name."""
         words = {word.casefold() for word in _IDENTIFIER.findall(query) if _COMPOUND.search(word)}
         return {position for word in words for position in self._folded.get(word) or self._short.get(word) or ()}
 
@@ -168,7 +168,7 @@ class _Postings:
 
 
 class BM25:
-    """A term scores under 1, and near that when one entry alone has it, so scores mean the same at any size."""
+    """A BM25F index. A term scores under 1, and near 1 if one entry alone has it, whatever the index's size."""
 
     def __init__(self, size: int, fields: Iterable[WeightedField]) -> None:
         self._size = size
@@ -185,10 +185,10 @@ class BM25:
         self._vocabulary = sorted(self._postings)
 
     def scores(self, query: Iterable[str]) -> list[float]:
-        """For each entry. The terms must be distinct."""
+        """Score every entry. The query's terms must be distinct."""
         totals = [0.0] * self._size
         budget = _MAX_POSTINGS
-        # Rarest first, so that what a long query loses to the budget is what tells entries apart least.
+        # Rarest first, so that a query which exhausts the budget loses only its least selective terms.
         for term in sorted(query, key=lambda term: len(self.holders(term))):
             for position, score in self._matches(term):
                 totals[position] += score
@@ -200,7 +200,7 @@ class BM25:
         return postings.positions if (postings := self._postings.get(term)) else ()
 
     def weight(self, term: str) -> float:
-        """A term that no entry has counts as much as the rarest."""
+        """Return a term's weight. A term that no entry has counts as much as the rarest."""
         return postings.weight if (postings := self._postings.get(term)) else self._weigh(term, 1)
 
     def coverage(self, query: Sequence[str], position: int) -> float:

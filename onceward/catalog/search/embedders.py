@@ -30,7 +30,7 @@ class EmbeddingError(OncewardError):
 
 @runtime_checkable
 class Embedder(Protocol):
-    """Called from many threads. Vectors need not be of unit length."""
+    """Turns text into vectors, which need not be of unit length. It is called from many threads."""
 
     @property
     def name(self) -> str:
@@ -42,7 +42,7 @@ class Embedder(Protocol):
 
 
 class HostedEmbedder:
-    """Without `base_url`, it uses OPENAI_BASE_URL and OPENAI_API_KEY. That key is never sent to a `base_url`."""
+    """Calls an embeddings API: by default with OPENAI_BASE_URL and OPENAI_API_KEY, which no `base_url` is sent."""
 
     def __init__(
         self, model: str, base_url: str | None = None, api_key: str | None = None, *, query_timeout: float = 5.0
@@ -176,12 +176,12 @@ class LocalEmbedder:
 
 
 def load_numpy() -> Any:
-    """Search by words alone never needs it."""
+    """Import numpy, which only search with an embedder needs."""
     return import_extra("numpy", "embed", "Search with an embedder")
 
 
 def embedder_of(embedder: Embedder | str | None) -> Embedder | None:
-    """None, "local", "local:MODEL", "openai:MODEL", or an embedder. Nothing is loaded or contacted yet."""
+    """Resolve None, "local", "local:MODEL", "openai:MODEL" or an embedder. Nothing is loaded or contacted yet."""
     if embedder is None or isinstance(embedder, Embedder):
         return embedder
     match embedder.partition(":") if isinstance(embedder, str) else None:

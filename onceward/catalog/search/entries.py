@@ -28,7 +28,7 @@ class Hit:
     score: float
     """Comparable within one search only."""
     weak: bool = False
-    """Little speaks for this entry, even if it is the best there is."""
+    """The match is poor, even if it is the best there is."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Parameters:
 
 
 def parameters_of(schema: object) -> Parameters:
-    """A server wrote the schema, so it may be of any shape, size or depth."""
+    """Collect the text in a schema, which a server wrote and so may be of any shape, size or depth."""
     found = Parameters([], [], [])
     nodes = [schema]
     for node in nodes:

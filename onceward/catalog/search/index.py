@@ -63,7 +63,7 @@ class Use(NamedTuple):
 
 
 class Uses:
-    """Immutable. Build one for each tenant, oldest record first, and keep it until there are new records."""
+    """A tenant's past queries, given oldest first. It is immutable, so keep it until there are new records."""
 
     def __init__(self, records: Iterable[Use | tuple[str, str] | tuple[str, str, bytes | None]] = ()) -> None:
         found: dict[str, dict[str, Use]] = {}
@@ -84,7 +84,7 @@ class _Learned:
 
 
 class Index:
-    """Immutable and thread-safe. With `vectors` it embeds no entry: one without current vectors is found by words."""
+    """An immutable, thread-safe index. Given `vectors`, it embeds no entry, and finds any without them by words."""
 
     def __init__(
         self, entries: Iterable[Entry], embedder: Embedder | None = None, vectors: Mapping[str, Vectors] | None = None
@@ -139,7 +139,7 @@ class Index:
         return list(map(hit, best))
 
     def query_vector(self, query: str) -> bytes | None:
-        """To store with a use. None without an embedder, or if it fails. Free just after a search for the query."""
+        """Return the vector to store with a use, cached from the search. None without an embedder, or if it fails."""
         vector = self._queries.get(query) if self._queries else None
         return self._tag + vector if vector else None
 
@@ -201,7 +201,7 @@ def _test_of(allowed: Allowed) -> Callable[[str], bool]:
 
 
 def index_of(entries: Iterable[Entry], embedder: Embedder | str | None = None, *, cache: Path | None = None) -> Index:
-    """With `cache`, only entries that are new or changed are embedded. Raises EmbeddingError."""
+    """Build an index. With `cache`, only new or changed entries are embedded. Raises EmbeddingError."""
     entries, embedder = list(entries), embedder_of(embedder)
     if embedder is None or cache is None:
         return Index(entries, embedder)
@@ -231,7 +231,7 @@ def _write(cache: Path, vectors: dict[str, Vectors]) -> None:
 
 
 def _advise(query: str, names: Sequence[str], knows_of: Callable[[str], bool], noun: str) -> str:
-    """It draws on `names` alone, so it says nothing of an entry that the searcher may not see."""
+    """Word the advice from `names` alone, so that it reveals no entry which the searcher may not see."""
     if not names:
         return f"There is no {noun} to search."
     sample = names[:: len(names) // _MAX_NAMES + 1]

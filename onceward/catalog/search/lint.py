@@ -23,7 +23,7 @@ class LintFinding:
 
 
 def lint(entries: Iterable[Entry]) -> list[LintFinding]:
-    """In order of name."""
+    """List the problems with the entries' descriptions, sorted by name."""
     entries = list(entries)
     findings = [*(finding for entry in entries for finding in _faults(entry)), *_confusions(entries)]
     return sorted(findings, key=lambda finding: finding.name)
@@ -66,7 +66,7 @@ def _is_cryptic(name: str, schema: object) -> bool:
 
 
 def _confusions(entries: Sequence[Entry]) -> Iterator[LintFinding]:
-    """By the cosine of the descriptions' terms. Only entries that share a rare term are compared."""
+    """Find near-duplicate descriptions by the cosine of their terms, comparing only those that share a rare term."""
     prose = [_prose(entry) for entry in entries]
     holders: defaultdict[str, list[int]] = defaultdict(list)
     for position, own in enumerate(prose):

@@ -27,7 +27,7 @@ _PAIR = re.compile(rf'({_STRING})\s*:\s*\[((?:{_STRING}|[^"\[\]])*+)\]')
 
 
 def write_queries(model: Model, entries: Iterable[Entry]) -> dict[str, tuple[str, ...]]:
-    """By name. An entry that got no usable answer is left out, so that it can be asked for again.
+    """Return likely queries by entry name. An entry with no usable answer is left out, to be asked for again.
 
     When the model fails, what is already written is returned. If nothing is, the ModelError is raised.
     """

@@ -23,7 +23,7 @@ _BATCH = 64
 _WIDTH = struct.Struct("<I")
 
 
-# Taking away part of the catalog's mean leaves what sets an entry apart. Taking all would leave nothing of a lone one.
+# Subtracting part of the catalog's mean brings out differences. Subtracting all would zero a lone entry.
 _CENTRING = 0.5
 
 logger = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ COOLDOWN_SECONDS = 30.0
 @dataclass(frozen=True)
 class Vectors:
     digest: str
-    """Of the embedder's name and the texts embedded: 64 hex digits."""
+    """The SHA-256, in hex, of the embedder's name and the embedded texts."""
     data: bytes
 
 
@@ -61,7 +61,7 @@ def embed_entries(
 
 
 def current(entries: Iterable[Entry], embedder: Embedder, stored: Mapping[str, Vectors]) -> dict[str, Vectors]:
-    """Those that are whole, and were made by this embedder from the entry as it now is."""
+    """Select the stored vectors that are intact, and were made by this embedder from the entry as it now is."""
     return {
         entry.name: own
         for entry in entries
@@ -70,19 +70,19 @@ def current(entries: Iterable[Entry], embedder: Embedder, stored: Mapping[str, V
 
 
 def rows_of(vectors: Vectors) -> list[bytes]:
-    """The entry's own vector, then one for each hint. None if the data is damaged."""
+    """Split out the entry's own vector, then one for each hint. The list is empty if the data is damaged."""
     head, body = vectors.data[: _WIDTH.size], vectors.data[_WIDTH.size :]
     size = 4 * _WIDTH.unpack(head)[0] if body else 0
     return [body[at : at + size] for at in range(0, len(body), size)] if size and not len(body) % size else []
 
 
 def tag_of(embedder: Embedder) -> bytes:
-    """Begins a stored query vector, to say whose it is."""
+    """Return the prefix that marks a stored query vector as this embedder's."""
     return hashlib.sha256(ascii(embedder.name).encode()).digest()[:8]
 
 
 def embeddable(text: str) -> str:
-    """Tokenizers and JSON encoders refuse lone surrogates."""
+    """Cut and clean a text for embedding, since tokenizers and JSON encoders refuse lone surrogates."""
     return text[:_MAX_CHARS].encode(errors="replace").decode().replace("\0", " ").strip()
 
 
@@ -94,7 +94,7 @@ def checked(vectors: Sequence[Sequence[float]], count: int, embedder: Embedder) 
 
 
 def _texts(entry: Entry) -> list[list[str]]:
-    """Each group is averaged into one vector. A hint names another purpose, which an average would drown."""
+    """Group an entry's texts, one group for each vector. A hint names another purpose, so it is not averaged in."""
     name = spaced(entry.name)
     parameters = ", ".join(map(spaced, parameters_of(entry.schema).names))
     whole = f"{name}: {entry.description[: _MAX_CHARS // 2]} {parameters}"
@@ -168,7 +168,7 @@ class VectorIndex:
 
 
 class QueryVectors:
-    """After a failure the embedder is left alone for a while, so that not every search waits for its timeout."""
+    """Embeds queries, with a cache. A failure starts a cooldown, so that not every search waits for a timeout."""
 
     def __init__(self, embedder: Embedder) -> None:
         self._embedder = embedder

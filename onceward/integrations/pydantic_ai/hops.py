@@ -114,7 +114,7 @@ class Hops:
         return Tool(run, name=name, effect=Read() if reads else None)
 
     def _late_tool(self, reads: bool) -> AnyTool:
-        """For the tools of MCP servers and dynamic toolsets, whose names are not known until the agent runs."""
+        """Make the tool that runs those of MCP servers and dynamic toolsets, whose names are known only at run time."""
         own_name = "agent_read" if reads else "agent_write"
 
         async def run(ctx: Context, name: str, arguments: Any) -> Any:
@@ -171,7 +171,7 @@ class _BoundOperation:
             return self.operation.result_codec.dump(await self.operation.handler(params))
 
     async def _operate(self, run: AgentRun, params: Any) -> Any:
-        """Known by its number alone, so that a changed prompt still gets the replies that led to the writes."""
+        """Run an operation, keyed by number alone, so that a changed prompt gets the replies that led to the writes."""
         run.counts[self._name] += 1
         tool = run.hops.model_request if isinstance(self.operation.operation_id, ModelRequestId) else run.hops.operation
         args = {"operation": self._name, "number": run.counts[self._name]}
@@ -208,7 +208,7 @@ def failure_of(result: Result) -> str:
 
 
 def _as_sent(params: ToolsetCallToolParams | DynamicToolsetCallToolParams) -> tuple[str, Any]:
-    """Two toolsets may share a name under their prefixes, and validated arguments may hold a generated default."""
+    """Return the call as the model sent it: toolsets may share a name, and validation may generate a default."""
     for message in reversed(params.ctx.messages):
         for part in message.parts:
             if isinstance(part, ToolCallPart) and part.tool_call_id == params.ctx.tool_call_id:
@@ -217,7 +217,7 @@ def _as_sent(params: ToolsetCallToolParams | DynamicToolsetCallToolParams) -> tu
 
 
 def _recorded(outcome: dict[str, Any]) -> Any:
-    """A plain result is recorded as it is, so that people can read it, and give one for an unknown outcome."""
+    """Return what to record. A plain result stays bare, so that people can read it, or give one when resolving."""
     if outcome["kind"] in _RAISED:
         raise ToolError(as_json(outcome))
     value = outcome.get("result")

@@ -95,7 +95,7 @@ class _OpenTools(AbstractToolset[Any]):
         return ToolReturn(answer.content, metadata=answer.to_carry(history.told))
 
     async def _withdraw(self, ctx: _Context, denial: ToolReturnPart) -> None:
-        """Pydantic AI answers a denied call without asking its toolset, and the request would still be open here."""
+        """Cancel a call that Pydantic AI denied without asking the toolset, or its request would stay open."""
         call, history = _locate(ctx.messages, denial.tool_call_id)
         denied = ctx.tools.get(denial.tool_name)  # The model may know it under another name.
         name = (denied.metadata or {}).get(_OWN_NAME) if denied else None

@@ -50,7 +50,7 @@ def _address(host: str) -> IPv4Address:
 
 
 class CallFailedError(OncewardError):
-    """Its cause is what the client raised."""
+    """A call to Modal failed. Its cause is what the client raised."""
 
 
 class DeadlineError(CallFailedError):
@@ -69,7 +69,7 @@ class DeadlineRunner:
         self.set_deadline(0)
 
     def set_deadline(self, seconds: float, unless: threading.Event | None = None) -> None:
-        """For all calls from now on together."""
+        """Set one deadline for all the calls that follow."""
         self._deadline, self._interrupted = time.monotonic() + seconds, unless or threading.Event()
 
     def __call__(self, call: Awaitable[T]) -> T:

@@ -63,7 +63,7 @@ _OVERSHOOT_MIB = 1024
 logger = logging.getLogger("onceward")
 
 _BATCH = 2**20
-_GRACE = 10  # The supervisor keeps the time. This is for when it falls silent.
+_GRACE = 10  # The supervisor enforces the time limit. This is for when it stops answering.
 _ENVIRONMENT = {
     "HOME": "/tmp",
     "USER": "sandbox",
@@ -145,7 +145,7 @@ def _network(hosts: tuple[str, ...]) -> dict[str, Any]:
 
 @contextmanager
 def _as_configuration_errors() -> Iterator[None]:
-    """Sets apart the failures that no retry cures."""
+    """Turn the failures that no retry fixes into ConfigurationError."""
     try:
         yield
     except CallFailedError as error:
@@ -203,7 +203,7 @@ class SupervisorChannel:
         self._received = bytearray()
 
     def load(self) -> None:
-        """Whatever goes wrong here, the code has not started."""
+        """Send the job and its files. If this fails, the code has not started."""
         # The code goes this way too, because Modal takes only 64 kB of arguments.
         terms = {"command": self._job.command, "mount": MOUNT, "entries": MAX_ENTRIES, "environment": _ENVIRONMENT}
         batch = bytearray(frame(JOB, json.dumps(terms | asdict(self._job.limits)).encode()))

@@ -23,7 +23,7 @@ from typing import Any
 JOB, FILES, READY, GO, STDOUT, STDERR, RESULT, DONE = range(1, 9)
 HEADER = struct.Struct("!BI")
 LARGEST = 2**18
-"""Of a frame that the supervisor sends."""
+"""The largest body of a frame that the supervisor sends."""
 
 _NOBODY = 65534
 _SCRATCH = ("/tmp", "/dev/shm")
@@ -98,7 +98,7 @@ class Supervisor:
     def _confine(self) -> None:
         import resource  # The worker imports this module too, and Windows has none.
 
-        # With room to pass the limit, so that it shows.
+        # Slightly above the limit, so that exceeding it can be detected.
         most = self.job["processes"] + len(self.others) + 1
         with suppress(ValueError):  # It is lower already.
             resource.setrlimit(resource.RLIMIT_NPROC, (most, most))
@@ -146,7 +146,7 @@ def _pids() -> set[int]:
 
 
 def _numbers(pid: int, name: str) -> dict[str, int]:
-    """Empty if the process has just ended."""
+    """Read the numeric fields of a file in /proc. The result is empty if the process has just ended."""
     with suppress(OSError):
         rows = [line.split() for line in Path(f"/proc/{pid}/{name}").read_text("latin-1").split("\n")]
         return {row[0].rstrip(":"): int(row[1]) for row in rows if len(row) > 1 and row[1].isdecimal()}
@@ -154,7 +154,7 @@ def _numbers(pid: int, name: str) -> dict[str, int]:
 
 
 def _usage(top: str, most: int) -> tuple[int, int]:
-    """Entries, counted to just past `most`, and bytes."""
+    """Count a folder's entries, stopping just past `most`, and its bytes."""
     entries, size, folders = 0, 0, [top]
     while folders:
         with suppress(OSError), os.scandir(folders.pop()) as found:
