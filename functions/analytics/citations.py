@@ -22,9 +22,8 @@ _POWERS = {"k": 3, "thousand": 3, "m": 6, "million": 6, "b": 9, "bn": 9, "billio
 
 def with_sources(turn: Turn, final: Reply) -> str:
     done = [each for each in turn.messages if isinstance(each, Result) and each.status == "done"]
-    seen = [each.text for each in turn.messages if isinstance(each, Message)] + list(map(_evidence, done))
     parts = [final.text.strip()]
-    if figures := unsupported_figures(final.text, seen):
+    if figures := unsupported_figures(final.text, evidence_in(turn)):
         parts.append(f"Check these figures, which no query or script returned: {'; '.join(figures)}")
     queries = {each.value["file"]: _query(each) for each in done if each.tool == run_sql.name}
     parts += [f"Query {number}: {text}" for number, text in enumerate(queries.values(), 1)]
@@ -32,6 +31,12 @@ def with_sources(turn: Turn, final: Reply) -> str:
     parts += [f"Values looked up:\n\n{indent(chr(10).join(look_ups), '    ')}"] if look_ups else []
     parts += [f"Python:\n\n{indent(x.args['code'].strip(), '    ')}" for x in done if _is_a_script_that_ran(x)]
     return "\n\n".join(parts)
+
+
+def evidence_in(turn: Turn) -> list[str]:
+    """List the texts that can support a figure: the messages, and the results of the calls that succeeded."""
+    done = [each for each in turn.messages if isinstance(each, Result) and each.status == "done"]
+    return [each.text for each in turn.messages if isinstance(each, Message)] + list(map(_evidence, done))
 
 
 def _evidence(result: Result) -> str:

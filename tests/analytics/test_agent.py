@@ -110,10 +110,21 @@ def test_an_answer_that_rests_on_no_query_is_sent_back(laptop, sqlite_shop, mode
     assert run.output.startswith("Sales were 35.5.\n\nQuery 1: Sales")
 
 
-def test_a_model_that_stands_by_an_answer_without_data_is_believed(laptop, model):
+def test_a_second_answer_without_a_query_or_a_figure_is_given_under_a_notice(laptop, model):
     model.respond = in_order(Say("I answer questions."), Say("I answer questions about your data."))
 
-    assert laptop.start(analytics, "What can you do?").wait().output == "I answer questions about your data."
+    output = laptop.start(analytics, "What can you do?").wait().output
+
+    assert output == "No query was run, so this is not a finding from the data.\n\nI answer questions about your data."
+
+
+def test_a_run_fails_rather_than_give_figures_that_rest_on_no_query(laptop, model):
+    model.respond = in_order(*[Say("Sales were 900.")] * 4)
+
+    run = laptop.start(analytics, "What were our sales?").wait()
+
+    assert run.status == "failed"
+    assert "No query has run" in run.reason
 
 
 def test_a_model_is_not_pointed_to_a_search_for_tools_that_can_find_none(laptop, sqlite_shop, model):

@@ -36,7 +36,7 @@ def test_the_script_scores_search_and_tells_right_answers_from_wrong(tmp_path, s
     monkeypatch.setattr(sys, "argv", [str(SCRIPT), "analytics", ".", *options])
     monkeypatch.setattr(analytics, "max_turns", analytics.max_turns)  # The script sets it.
     monkeypatch.syspath_prepend(SCRIPT.parent)
-    replies = in_order(asks, query, Say("$35.50"), query, Say("About 35."), Say("35.5"), Say("35.5"), *[query] * 4)
+    replies = in_order(asks, query, Say("$35.50"), query, Say("About 35."), Say("Many."), Say("Many."), *[query] * 4)
 
     with StandIn("anthropic", replies) as model:
         os.environ.update(model.environment, ONCEWARD_MODEL=f"{model.name}-scored")
