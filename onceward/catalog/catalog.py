@@ -226,7 +226,7 @@ def _rows(text: str) -> list[tuple[str, Any]]:
         whole = parse(text)
         items = whole.get("tools") if isinstance(whole, dict) and "name" not in whole else whole
         if isinstance(items, list):
-            return [(f"InventoryItem {number}", each) for number, each in enumerate(items, 1)]
+            return [(f"Item {number}", each) for number, each in enumerate(items, 1)]
     lines = (each.strip().lstrip("\ufeff") for each in re.split(r"\r\n?|\n", text))
     return [(f"Line {number}", line) for number, line in enumerate(lines, 1) if line]
 

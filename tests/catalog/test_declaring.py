@@ -110,6 +110,13 @@ def test_a_catalog_is_searched_without_an_app(tmp_path, shop):
         Catalog.from_jsonl(path)
 
 
+def test_a_bad_item_of_a_json_array_is_named_by_its_number(tmp_path):
+    (path := tmp_path / "tools.json").write_text('[{"name": "rain"}, {"title": "fx"}]')
+
+    with pytest.raises(ConfigurationError, match=r"^Item 2 of"):
+        Catalog.from_jsonl(path)
+
+
 @pytest.mark.parametrize(
     "content", ['[\n{"name": "rain"}\n]', '{"tools": [{"name": "rain"}]}', '{"name": "fx"}\r\n\ufeff{"name": "rain"}']
 )
