@@ -1,9 +1,9 @@
 """What a tool and its callbacks know about the call they serve."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any, Generic, Protocol
 
 from typing_extensions import TypeVar
 
@@ -14,13 +14,19 @@ if TYPE_CHECKING:
     import httpx
     from sqlalchemy import Connection
 
-    from onceward.definitions.toolbox import OpenToolbox
-
 TRANSACT = "transact"
 """In the scratch of a `Transactional` call: what runs the tool's function in a transaction."""
 TRANSACTION = "transaction"
 
 D = TypeVar("D", covariant=True, default=Any)
+
+
+class CatalogReader(Protocol):
+    """The part of an agent's catalog that a running tool can use."""
+
+    def read(self, name: str, arguments: dict[str, Any], ctx: "Context") -> Any: ...
+
+    def search(self, query: str, limit: int, ctx: "Context", scopes: Collection[str]) -> dict[str, Any]: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +47,7 @@ class Context(Generic[D]):
     interrupted: threading.Event = field(default_factory=threading.Event, repr=False, compare=False)
     """Set when the run is cancelled or the call's time is up, so that long work can stop early."""
     _connect: "Callable[[str, Context], httpx.Client] | None" = field(default=None, repr=False, compare=False)
-    _toolbox: "OpenToolbox | None" = field(default=None, repr=False, compare=False)
+    _toolbox: CatalogReader | None = field(default=None, repr=False, compare=False)
     _files: Files | None = field(default=None, repr=False, compare=False)
     _as_actor: Callable[[], str] | None = field(default=None, repr=False, compare=False)
     _scratch: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)

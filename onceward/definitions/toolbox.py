@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 from onceward.definitions.approval import Approval
-from onceward.definitions.context import Context
+from onceward.definitions.context import CatalogReader, Context
 from onceward.definitions.effects import ToolError
 from onceward.definitions.messages import Turn
 from onceward.definitions.tool import AnyTool
@@ -38,7 +38,7 @@ class Toolbox(ABC):
         """Every tool that is declared to undo another."""
 
 
-class OpenToolbox(Protocol):
+class OpenToolbox(CatalogReader, Protocol):
     """A toolbox at work on one app's ledger."""
 
     def find(self, name: str, tenant: str) -> AnyTool | None:
@@ -52,10 +52,6 @@ class OpenToolbox(Protocol):
 
     def prepare(self, name: str, ctx: Context) -> None:
         """Before a call, wait for a listing if the stored one lacks the tool. Raises ToolError if none comes."""
-
-    def read(self, name: str, arguments: dict[str, Any], ctx: Context) -> Any: ...
-
-    def search(self, query: str, limit: int, ctx: Context, scopes: Collection[str]) -> dict[str, Any]: ...
 
     def suggest(self, text: str, ctx: Context, scopes: Collection[str]) -> str | None:
         """The best matches for a task, as a message for the model."""

@@ -15,6 +15,13 @@ MAX_ENTRIES = 2 * MAX_FILES
 """The most files, folders and other entries that a workspace may hold."""
 TIME_TO_MOVE = 300
 """Seconds, beyond the code's own, for the files to go in and come back."""
+ENVIRONMENT = {
+    "HOME": "/tmp",
+    "USER": "sandbox",
+    "LANG": "C.UTF-8",
+    "PYTHONUNBUFFERED": "1",
+    "PYTHONDONTWRITEBYTECODE": "1",
+}
 _KEPT = 8000
 
 
@@ -97,6 +104,10 @@ class SandboxOutcome:
 
     Not read if the code was stopped. Otherwise None means that the files were lost.
     """
+
+
+def interrupted_before_start() -> SandboxOutcome:
+    return SandboxOutcome(stdout=Output(), stderr=Output(), exit_code=None, stopped="interrupted")
 
 
 class Backend(ABC):

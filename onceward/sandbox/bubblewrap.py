@@ -28,16 +28,17 @@ from onceward.base.errors import ConfigurationError
 from onceward.definitions.effects import ToolError
 from onceward.definitions.files import MAX_PATH_BYTES, MOUNT
 from onceward.sandbox.backend import (
+    ENVIRONMENT,
     MAX_ENTRIES,
     TIME_TO_MOVE,
     Backend,
-    Output,
     SandboxJob,
     SandboxLimits,
     SandboxLostError,
     SandboxOutcome,
     Stop,
     WorkspaceEntry,
+    interrupted_before_start,
     refuse_hosts,
 )
 from onceward.sandbox.supervision import Process, collect_output, disk_size, send_files, start_process, startup_error
@@ -85,14 +86,7 @@ _NOBODY = 65534
 _RESERVED = 2**30  # Address space that is never touched, such as most of each thread's stack.
 # Prints R once mounted and G once the files are unpacked, so that a failed start is not blamed on the code.
 _LAUNCHER = 'printf R && tar -xf - && cat >/dev/null && printf G && exec "$@" </dev/null'
-_ENVIRONMENT = {
-    "PATH": f"{VENV}/bin:/usr/local/bin:/usr/bin:/bin",
-    "HOME": "/tmp",
-    "USER": "sandbox",
-    "LANG": "C.UTF-8",
-    "PYTHONUNBUFFERED": "1",
-    "PYTHONDONTWRITEBYTECODE": "1",
-}
+_ENVIRONMENT = {"PATH": f"{VENV}/bin:/usr/local/bin:/usr/bin:/bin", **ENVIRONMENT}
 
 
 def _seccomp_filter() -> bytes | None:
@@ -313,7 +307,7 @@ class Bubblewrap(Backend):
             assert process.stdout
             send_files(process, job)
             if job.interrupted.is_set():
-                yield SandboxOutcome(stdout=Output(), stderr=Output(), exit_code=None, stopped="interrupted")
+                yield interrupted_before_start()
                 return
             if process.stdout.read(1) != b"G":
                 raise ToolError(f"The files could not be put in the sandbox: {startup_error(process)}", retry=True)

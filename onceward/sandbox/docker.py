@@ -16,11 +16,11 @@ from onceward.sandbox.backend import (
     MAX_ENTRIES,
     TIME_TO_MOVE,
     Backend,
-    Output,
     SandboxJob,
     SandboxLostError,
     SandboxOutcome,
     Stop,
+    interrupted_before_start,
     refuse_hosts,
 )
 from onceward.sandbox.supervision import collect_output, disk_size, send_files, start_process, startup_error
@@ -73,7 +73,7 @@ class Docker(Backend):
             with start_process([*inside, "--interactive", name, "tar", "-xf", "-"]) as loader:
                 send_files(loader, job)
                 if job.interrupted.is_set():
-                    yield SandboxOutcome(stdout=Output(), stderr=Output(), exit_code=None, stopped="interrupted")
+                    yield interrupted_before_start()
                     return
                 if loader.wait() != 0:
                     raise ToolError(f"The files could not be put in the sandbox: {startup_error(loader)}", retry=True)

@@ -233,7 +233,7 @@ def _same(entry: WorkspaceEntry, old: File | None) -> bool:
         return False
     digest = hashlib.sha256()
     with entry.open() as content:
-        while chunk := content.read(2**18):
+        while chunk := content.read(_CHUNK):
             digest.update(chunk)
     return digest.hexdigest() == old.digest
 

@@ -18,6 +18,7 @@ from pydantic import BaseModel, Field, ValidationError
 from onceward.base.errors import ConfigurationError
 from onceward.definitions.files import MOUNT
 from onceward.sandbox.backend import (
+    ENVIRONMENT,
     MAX_ENTRIES,
     TIME_TO_MOVE,
     LimitError,
@@ -28,13 +29,8 @@ from onceward.sandbox.backend import (
     Stop,
 )
 from onceward.sandbox.modal import supervisor
-from onceward.sandbox.modal.backend import (
-    CallFailedError,
-    CancelledCallError,
-    DeadlineError,
-    DeadlineRunner,
-    split_hosts,
-)
+from onceward.sandbox.modal.deadlines import CallFailedError, CancelledCallError, DeadlineError, DeadlineRunner
+from onceward.sandbox.modal.hosts import split_hosts
 from onceward.sandbox.modal.supervisor import (
     DONE,
     FILES,
@@ -64,13 +60,6 @@ logger = logging.getLogger("onceward")
 
 _BATCH = 2**20
 _GRACE = 10  # The supervisor enforces the time limit. This is for when it stops answering.
-_ENVIRONMENT = {
-    "HOME": "/tmp",
-    "USER": "sandbox",
-    "LANG": "C.UTF-8",
-    "PYTHONUNBUFFERED": "1",
-    "PYTHONDONTWRITEBYTECODE": "1",
-}
 _NO_TOOLS = 78
 _LAUNCHER = f'command -v python >/dev/null && command -v tar >/dev/null || exit {_NO_TOOLS}; exec python -I -S -c "$0"'
 
@@ -205,7 +194,7 @@ class SupervisorChannel:
     def load(self) -> None:
         """Send the job and its files. If this fails, the code has not started."""
         # The code goes this way too, because Modal takes only 64 kB of arguments.
-        terms = {"command": self._job.command, "mount": MOUNT, "entries": MAX_ENTRIES, "environment": _ENVIRONMENT}
+        terms = {"command": self._job.command, "mount": MOUNT, "entries": MAX_ENTRIES, "environment": ENVIRONMENT}
         batch = bytearray(frame(JOB, json.dumps(terms | asdict(self._job.limits)).encode()))
         try:
             for chunk in pack(self._job.files):
