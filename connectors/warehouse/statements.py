@@ -97,27 +97,27 @@ class _Join:
         for total in self._scope.find_all(exp.Sum, exp.Avg):
             if total.find(exp.Distinct) or not (summed := set().union(*map(self._sources, _values(total.this)))):
                 continue
-            if many := self._unsettled(summed, equations):
+            if many := self._matching_many(summed, equations):
                 own = " and ".join(sorted(self._tables[x].name if x in self._tables else x for x in summed))
                 yield (
                     f"{total.sql():.200} may count a row of {own} more than once, because the join can match it to "
                     f"many rows of {many[0].name}. Use a column of {many[0].name}, or aggregate before joining."
                 )
 
-    def _unsettled(self, summed: set[str], equations: list[Equation]) -> list[Table]:
+    def _matching_many(self, summed: set[str], equations: list[Equation]) -> list[Table]:
         """List the tables in which one row of `summed` may match many rows."""
         left = {alias: table for alias, table in self._tables.items() if table.keys and alias not in summed}
         while True:
             known = {place for place, sources in equations if not sources & left.keys()}
-            settled = [
+            matching_one = [
                 alias
                 for alias, table in left.items()
                 if any(all((alias, column.lower()) in known for column in key) for key in table.keys)
             ]
-            if not settled:
+            if not matching_one:
                 joined = {alias for (alias, _), sources in equations if sources - left.keys()}
                 return [left[alias] for alias in sorted(left, key=lambda alias: alias not in joined)]
-            for alias in settled:
+            for alias in matching_one:
                 del left[alias]
 
     def _equations(self) -> Iterator[Equation]:

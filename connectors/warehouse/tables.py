@@ -22,8 +22,6 @@ class Column:
 
 @dataclass(frozen=True)
 class ForeignKey:
-    """A foreign key."""
-
     columns: tuple[str, ...]
     table: str
     to: tuple[str, ...]

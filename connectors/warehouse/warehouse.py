@@ -1,6 +1,5 @@
 """One user's warehouse: the tables that they may read, the team's agreed queries, and the database."""
 
-import hashlib
 import re
 import sqlite3
 import threading
@@ -137,7 +136,7 @@ def _database_at(address: str) -> WarehouseDatabase:
 def example_database(home: Path) -> Path:
     try:
         script = (settings.EXAMPLE / "roastery.sql").read_text(encoding="utf-8")
-        path = home / f"roastery-{hashlib.sha256(script.encode()).hexdigest()[:8]}.sqlite3"
+        path = home / f"roastery-{sha256(script.encode()).hexdigest()[:8]}.sqlite3"
         if not path.exists():
             home.mkdir(parents=True, exist_ok=True)
             draft = path.with_name(f".{uuid.uuid4().hex}")

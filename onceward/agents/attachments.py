@@ -44,7 +44,7 @@ SECONDS_EACH = 30
 _SECONDS = 120
 _NEEDS_EXTRA = "the application lacks an extra (pip install 'onceward[images]')"
 # Local servers say with the status 500 that they take no pictures.
-_BLAMES_A_PICTURE = re.compile(r"image input|image_url|(load|process|decode) (the )?image|multi-?modal model", re.I)
+_PICTURE_ERROR = re.compile(r"image input|image_url|(load|process|decode) (the )?image|multi-?modal model", re.I)
 
 logger = logging.getLogger("onceward")
 
@@ -80,8 +80,8 @@ async def show_new_files(hop: AgentHop, models: Sequence[Model], limit: int) -> 
         return None
     seconds = min(_SECONDS, time_for_work())
     whole = any(model.vision and model.reads_pdfs for model in models)
-    maker = _Maker(hop.ledger.blobs, hop.row.tenant, whole, time.monotonic() + seconds)
-    task = Task.of(lambda: maker.make(unshown, _Room(limit // 2)), seconds + SECONDS_EACH, maker.interrupted)
+    preparer = _FilePreparer(hop.ledger.blobs, hop.row.tenant, whole, time.monotonic() + seconds)
+    task = Task.of(lambda: preparer.make(unshown, _Room(limit // 2)), seconds + SECONDS_EACH, preparer.interrupted)
     if not await hop.wait_for(task) and task.abandon():
         raise NoReply if hop.cancelled_or_fenced() else LedgerError("The blob store did not answer in time.")
     if task.error:
@@ -91,7 +91,7 @@ async def show_new_files(hop: AgentHop, models: Sequence[Model], limit: int) -> 
     return f.FilesShown(shown=task.value, workspace=workspace)
 
 
-class _Maker:
+class _FilePreparer:
     def __init__(self, blobs: Blobs, tenant: str, whole: bool, deadline: float) -> None:
         self.interrupted = threading.Event()
         self._blobs = blobs
@@ -225,9 +225,9 @@ def carried_files(conversation: Conversation, limit: int, overflows: int) -> tup
     room = _Room(limit // 2).divided(4 ** max(overflows - 1, 0)) if overflows < 3 else _Room(0)
     kept = {id(each) for each in unseen if room.holds(each) and room.take(each)}
     room = room.divided(2)  # The new window must not begin full.
-    by_worth = sorted((each for each in reversed(seen) if each.tokens), key=lambda each: each.of != 1)
-    kept |= {id(each) for each in by_worth if room.holds(each) and room.take(each)}
-    named = kept | {id(each) for each in (*by_worth[: len(kept) + MAX_AT_ONCE], *unseen[-2 * MAX_AT_ONCE :])}
+    by_priority = sorted((each for each in reversed(seen) if each.tokens), key=lambda each: each.of != 1)
+    kept |= {id(each) for each in by_priority if room.holds(each) and room.take(each)}
+    named = kept | {id(each) for each in (*by_priority[: len(kept) + MAX_AT_ONCE], *unseen[-2 * MAX_AT_ONCE :])}
     return tuple(
         each if id(each) in kept or not each.tokens else _left_out(each.path, each.of, "there is no room any more")
         for each in conversation.shown
@@ -280,7 +280,7 @@ class Asker:
 def _may_be_a_picture(error: ModelError) -> bool:
     if error.kind == "overflow" or isinstance(error, HistoryError | MalformedCallError):
         return False
-    return error.kind == "fatal" or bool(_BLAMES_A_PICTURE.search(str(error)))
+    return error.kind == "fatal" or bool(_PICTURE_ERROR.search(str(error)))
 
 
 def _as_seen_by(model: Model, turn: Turn, refused: Collection[int]) -> Turn:

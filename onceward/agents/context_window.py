@@ -16,16 +16,16 @@ from onceward.state import facts as f
 from onceward.state.conversation import preview, shown
 from onceward.state.run import CHARACTERS_PER_TOKEN
 
-_FULL = 0.75  # The rest is for the reply, and for the error in the estimate.
+_USABLE_SHARE = 0.75  # The rest is for the reply, and for the error in the estimate.
 _SMALLEST = 500
 
 
 def window_limit(hop: AgentHop, models: list[Model]) -> int:
-    limit = int(min(model.context_window for model in models) * _FULL)
+    limit = int(min(model.context_window for model in models) * _USABLE_SHARE)
     return max(min(limit, hop.state.window.ceiling or limit), _SMALLEST)
 
 
-def _answer_form(schema: Mapping[str, Any]) -> str:
+def _answer_instruction(schema: Mapping[str, Any]) -> str:
     """Word the prompt's last line. A small model answers a prompt that ends in a schema with that schema."""
     keys = f", an object with the keys {', '.join(schema['properties'])}" if schema.get("properties") else ""
     return f"When you have finished, reply with nothing but the answer itself as JSON{keys}. Never repeat the schema."
@@ -35,7 +35,9 @@ async def new_window(hop: AgentHop, agent: Agent, models: list[Model]) -> f.Wind
     """Open a context window with the agent's current prompt and tools."""
     system = agent.instructions
     if schema := agent.output.schema:
-        system += f"\n\nYour final answer must match this JSON Schema:\n{as_json(schema)}\n\n{_answer_form(schema)}"
+        system += (
+            f"\n\nYour final answer must match this JSON Schema:\n{as_json(schema)}\n\n{_answer_instruction(schema)}"
+        )
     tools = dict(agent.tools)
     # An agent without tools may be on a model that takes none.
     if tools or agent.children or hop.fact(1).input.blob:
@@ -57,14 +59,14 @@ async def compact(hop: AgentHop, agent: Agent, *, keep_files: bool = True) -> li
     models = available_models(hop, agent)
     window = await new_window(hop, agent, models)
     room = window.limit * CHARACTERS_PER_TOKEN // 2 ** max(hop.state.window.overflows - 1, 0)
-    fallen, reply, room = await _summarize(hop, models, room)
+    fallbacks, reply, room = await _summarize(hop, models, room)
     with hop.runtime.conversations.of(hop.row, hop.state) as conversation:
         summary = reply.text.strip() or compaction.digest(conversation, room // 10)
         opening, steers, writes = compaction.opening(conversation, shown(hop.fact(1).input, 1), summary, room // 2)
         files = carried_files(conversation, window.limit if keep_files else 0, hop.state.window.overflows)
     carried = {"shown": files, "steers": steers.lines, "steers_dropped": steers.dropped}
     carried |= {"writes": writes.lines, "writes_dropped": writes.dropped}
-    return [*fallen, window.model_copy(update={"opening": opening, "usage": reply.usage} | carried)]
+    return [*fallbacks, window.model_copy(update={"opening": opening, "usage": reply.usage} | carried)]
 
 
 async def _summarize(hop: AgentHop, models: list[Model], room: int) -> tuple[list[f.Fact], Reply, int]:
@@ -75,7 +77,7 @@ async def _summarize(hop: AgentHop, models: list[Model], room: int) -> tuple[lis
             record = compaction.transcript(conversation.messages, room)
         turn = Turn(number=hop.state.replies, system=compaction.SUMMARY_INSTRUCTIONS, messages=[Message(record)])
         try:
-            fallen, reply = await consult(hop, models, turn, lambda model, turn: model._begin_summary(turn))
+            fallbacks, reply = await consult(hop, models, turn, lambda model, turn: model._begin_summary(turn))
         except NotAccepted as error:
             if error.why == "refused":
                 return [*failures, error.failure], Reply(), room
@@ -84,4 +86,4 @@ async def _summarize(hop: AgentHop, models: list[Model], room: int) -> tuple[lis
                 raise NoReply(*failures, *error.facts) from None
             failures.append(error.failure)
         else:
-            return [*failures, *fallen], reply, room
+            return [*failures, *fallbacks], reply, room

@@ -35,7 +35,7 @@ _MALFORMED = (
 
 def check_budget(hop: AgentHop, models: list[Model]) -> f.Fact | None:
     """Return the fact for a spent budget, if any. A budget is overshot by at most one call of each working run."""
-    for run_id, limits, spent in _accounts(hop):
+    for run_id, limits, spent in _budgets(hop):
         estimated = limits.dollars is not None and spent.dollars is None
         if estimated:
             costs = [_budgeted_cost(hop, model, spent) for model in _possible_spenders(hop, models)]
@@ -70,11 +70,11 @@ def _cannot_be_budgeted(hop: AgentHop, model: Model) -> bool:
     if hop.state.parent is None and hop.state.limits.dollars is None:
         return False
     return _budgeted_cost(hop, model, Usage(input_tokens=1)) is None and any(
-        limits.dollars is not None for _, limits, _ in _accounts(hop)
+        limits.dollars is not None for _, limits, _ in _budgets(hop)
     )
 
 
-def _accounts(hop: AgentHop) -> list[tuple[str, f.Limits, Usage]]:
+def _budgets(hop: AgentHop) -> list[tuple[str, f.Limits, Usage]]:
     if hop.state.parent is None and not hop.state.children_started:
         return [(hop.row.id, hop.state.limits, hop.state.usage)]
     with hop.ledger.database.read() as connection:
@@ -164,8 +164,10 @@ async def consult(
             error = _RefusalError(f"The model refused ({clip(task.value.text.strip(), 500) or 'no reason given'}).")
             wasted += _priced(hop, model, task.value.usage)
         else:
-            fallen: list[f.Fact] = [f.ModelFailed(error=" ".join(texts), fell_back=True, usage=wasted)] if texts else []
-            return fallen, replace(task.value, model=model.name, usage=_priced(hop, model, task.value.usage))
+            fallbacks: list[f.Fact] = (
+                [f.ModelFailed(error=" ".join(texts), fell_back=True, usage=wasted)] if texts else []
+            )
+            return fallbacks, replace(task.value, model=model.name, usage=_priced(hop, model, task.value.usage))
         if isinstance(error, MalformedCallError):
             wasted += _priced(hop, model, error.usage)
         errors.append(error)

@@ -45,7 +45,7 @@ async def ask_model(hop: AgentHop, agent: Agent) -> list[f.Fact]:
     if turn.results and (toolbox := hop.runtime.toolboxes.get(agent.name)):
         await hop.best_effort(partial(toolbox.observe, turn, hop.run_context()))
     try:
-        fallen, reply = await consult(hop, models, turn, ask := Asker(hop), streams=True)
+        fallbacks, reply = await consult(hop, models, turn, ask := Asker(hop), streams=True)
     except NotAccepted as error:
         if not _new_window_may_help(hop, error):
             raise
@@ -53,14 +53,14 @@ async def ask_model(hop: AgentHop, agent: Agent) -> list[f.Fact]:
             return [error.failure, *await compact(hop, agent, keep_files=error.why != "refused")]
         except NoReply as second:
             raise NoReply(error.failure, *second.facts) from None
-    fallen += ask.refusals(reply)
+    fallbacks += ask.refusals(reply)
     usage = replace(reply.usage, turns=1)
     if reply.stop == "truncated":
-        if _met_the_window(hop, usage) and hop.state.window.overflows < MAX_OVERFLOWS:
-            return [*fallen, f.ModelFailed(error="Its reply filled the context window.", overflow=True, usage=usage)]
+        if _filled_the_window(hop, usage) and hop.state.window.overflows < MAX_OVERFLOWS:
+            return [*fallbacks, f.ModelFailed(error="Its reply filled the context window.", overflow=True, usage=usage)]
         if hop.state.corrections >= MAX_CORRECTIONS:
             raise stuck("The model's replies keep being cut off: raise its max_output_tokens", usage)
-        return [*fallen, *opening, f.ModelFailed(error="Its reply was cut off.", notice=_CUT_OFF, usage=usage)]
+        return [*fallbacks, *opening, f.ModelFailed(error="Its reply was cut off.", notice=_CUT_OFF, usage=usage)]
     objection = None
     if not reply.calls and reply.output is None and not reply.text.strip():
         objection = "The reply was empty."
@@ -77,7 +77,7 @@ async def ask_model(hop: AgentHop, agent: Agent) -> list[f.Fact]:
                 raise task.error
             case _:
                 raise stuck(f"The agent's conclude raised {explain(task.error)}", usage)
-    return [*fallen, *opening, *_replied(hop, agent, replace(reply, usage=usage), taken_ids, objection)]
+    return [*fallbacks, *opening, *_replied(hop, agent, replace(reply, usage=usage), taken_ids, objection)]
 
 
 def _new_window_may_help(hop: AgentHop, error: NotAccepted) -> bool:
@@ -98,7 +98,7 @@ def _new_window_may_help(hop: AgentHop, error: NotAccepted) -> bool:
     return any(isinstance(hop.fact(seq), f.RunStuck | f.RunForked) for seq in since)
 
 
-def _met_the_window(hop: AgentHop, usage: Usage) -> bool:
+def _filled_the_window(hop: AgentHop, usage: Usage) -> bool:
     """Tell a full window from the output limit, which servers report alike: it cuts two replies at one total."""
     last = hop.fact(hop.state.seq)
     return (

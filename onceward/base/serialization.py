@@ -144,7 +144,7 @@ def _as_its_library_writes(value: Any, path: tuple[object, ...]) -> Any:
 
 def _dumped(dump: Callable[..., Any], value: Any, path: tuple[object, ...]) -> Any:
     try:
-        return _settled(dump(mode="json", by_alias=True, fallback=plain), value)
+        return _normalized(dump(mode="json", by_alias=True, fallback=plain), value)
     except InvalidInputError as error:
         raise InvalidInputError(f"{_place(path)} holds what has no JSON form ({error})") from None
     except Exception as error:  # Only its type: the text of what a serializer raised may quote what it was to mask.
@@ -175,7 +175,7 @@ def _scalar(value: Any) -> Any:
     return value
 
 
-def _settled(dumped: Any, origin: Any) -> Any:
+def _normalized(dumped: Any, origin: Any) -> Any:
     """pydantic's dump of `origin`, with null for NaN as in its JSON text, and with sets in order.
 
     A set's own order differs between processes, and a preview that differs is asked anew.
@@ -184,11 +184,11 @@ def _settled(dumped: Any, origin: Any) -> Any:
         origin = origin.root
     if isinstance(dumped, dict):
         parts = _parts(origin)
-        return {key: _settled(item, parts.get(key)) for key, item in dumped.items()}
+        return {key: _normalized(item, parts.get(key)) for key, item in dumped.items()}
     if not isinstance(dumped, list):
         return None if isinstance(dumped, float) and not math.isfinite(dumped) else dumped
     alike = isinstance(origin, list | tuple | set | frozenset) and len(origin) == len(dumped)
-    items = [_settled(*pair) for pair in zip(dumped, origin if alike else [None] * len(dumped), strict=True)]
+    items = [_normalized(*pair) for pair in zip(dumped, origin if alike else [None] * len(dumped), strict=True)]
     if isinstance(origin, set | frozenset):
         with suppress(PydanticSerializationError):
             if dumped != to_jsonable_python(origin):

@@ -25,22 +25,22 @@ _Jobs = queue.SimpleQueue[Callable[[], Any] | None]
 RESERVE = 45
 """Seconds kept back from user code, in which to commit what it did and to answer."""
 
-_at = math.inf  # For the whole process, which serves one invocation at a time.
+_deadline = math.inf  # For the whole process, which serves one invocation at a time.
 
 
 @contextmanager
 def cut_off_in(seconds: float) -> Iterator[None]:
     """Set when the platform will stop this process. Lambda gives each invocation a deadline; a server has none."""
-    global _at
-    _at = time.monotonic() + seconds
+    global _deadline
+    _deadline = time.monotonic() + seconds
     try:
         yield
     finally:
-        _at = math.inf
+        _deadline = math.inf
 
 
 def time_left() -> float:
-    return _at - time.monotonic()
+    return _deadline - time.monotonic()
 
 
 def time_for_work() -> float:

@@ -50,7 +50,7 @@ def _statuses(clock: ColumnElement[float], sources: int) -> Prepared:
 
 def load_listing(database: Database, tenant: str, source: str) -> Any:
     with database.read() as connection:
-        body = connection.scalar(select(_listings.body).where(_is(tenant, source)))
+        body = connection.scalar(select(_listings.body).where(_listing_of(tenant, source)))
     return body and decode(body)
 
 
@@ -58,14 +58,14 @@ def claim(database: Database, tenant: str, source: str, seconds: float) -> bool:
     """Claim a due listing for `seconds`. Only one of the processes that try gets True."""
     with database.write() as connection:
         now = _ensure(database, connection, tenant, source)
-        taking = update(schema.listings).where(_is(tenant, source), _listings.due_at <= now)
+        taking = update(schema.listings).where(_listing_of(tenant, source), _listings.due_at <= now)
         return connection.execute(taking.values(due_at=now + seconds)).rowcount > 0
 
 
 def release(database: Database, tenant: str, source: str) -> None:
     """Give up a claim, so that the listing is due again at once."""
     with database.write() as connection:
-        connection.execute(update(schema.listings).where(_is(tenant, source)).values(due_at=0))
+        connection.execute(update(schema.listings).where(_listing_of(tenant, source)).values(due_at=0))
 
 
 def save(database: Database, tenant: str, source: str, body: Any, *, asked_at: float, due_in: float) -> None:
@@ -73,7 +73,7 @@ def save(database: Database, tenant: str, source: str, body: Any, *, asked_at: f
     version, data = fingerprint(body), encode(body)
     with database.write() as connection:
         now = _ensure(database, connection, tenant, source)
-        row = update(schema.listings).where(_is(tenant, source), _listings.asked_at <= asked_at)
+        row = update(schema.listings).where(_listing_of(tenant, source), _listings.asked_at <= asked_at)
         connection.execute(row.values(asked_at=asked_at, due_at=now + due_in, error=None))
         connection.execute(row.where(_listings.version.is_distinct_from(version)).values(version=version, body=data))
 
@@ -82,7 +82,7 @@ def save_failure(database: Database, tenant: str, source: str, error: str, due_i
     """Record a failed attempt to list, and keep the last listing."""
     with database.write() as connection:
         now = _ensure(database, connection, tenant, source)
-        row = update(schema.listings).where(_is(tenant, source))
+        row = update(schema.listings).where(_listing_of(tenant, source))
         connection.execute(row.values(due_at=now + due_in, error=encode(error)))
 
 
@@ -91,7 +91,7 @@ def _ensure(database: Database, connection: Connection, tenant: str, source: str
     return database.now(connection)
 
 
-def _is(tenant: str, source: str) -> Any:
+def _listing_of(tenant: str, source: str) -> Any:
     return (_listings.tenant == tenant) & (_listings.source == source)
 
 

@@ -32,7 +32,7 @@ class _Question(Pending):
     hold = "input"
 
 
-class _Nap(Pending):
+class _Sleep(Pending):
     hold = "sleep"
 
 
@@ -62,7 +62,7 @@ def sleep(duration: str | float) -> Pending:
         duration: Such as "90s", "15m", "1h30m" or "3d".
     """
     try:
-        return _Nap(f"Sleeping for {duration}.", timeout=seconds(duration))
+        return _Sleep(f"Sleeping for {duration}.", timeout=seconds(duration))
     except ConfigurationError as error:
         raise ToolError(str(error)) from None
 

@@ -174,7 +174,7 @@ class _Comparison:
 
     def of(self, schemas: list[Any], old: Any, new: Any, place: ValuePath) -> ValuePath | None:
         applying = self._applying(schemas)
-        if not applying or _print(old) == _print(new):
+        if not applying or _fingerprint(old) == _fingerprint(new):
             return None
         if any(each.get("readOnly") is True for each in applying):
             return place
@@ -233,7 +233,7 @@ def _of_property(schema: dict[str, Any], key: str) -> Iterator[Any]:
             yield inner
 
 
-def _print(value: Any) -> str | None:
+def _fingerprint(value: Any) -> str | None:
     return None if value is _ABSENT else fingerprint(value)
 
 

@@ -1,7 +1,6 @@
 """Incoming webhooks and callbacks, and their signatures."""
 
 import base64
-import binascii
 import hashlib
 import hmac
 import math
@@ -267,7 +266,7 @@ def standard_key(secret: str) -> bytes:
     try:
         if len(key := base64.b64decode(text + "=" * (-len(text) % 4), validate=True)) >= 16:
             return key
-    except (binascii.Error, ValueError):
+    except ValueError:
         pass
     raise ConfigurationError(
         "A Standard Webhooks secret is whsec_ and at least 16 bytes in base64. "

@@ -50,7 +50,7 @@ def tools(
     return [_convert(each, jobs) for each in jobs.tools]
 
 
-class _Told:
+class _SeenMarks:
     """The marks that a run's model has been given.
 
     A tool is shown the run's input, but not the rest of its history. The newer marks are kept among the run's
@@ -121,7 +121,7 @@ def _convert(tool: AnyTool, jobs: Jobs[_Context]) -> FunctionTool:
     run_inner = converted.on_invoke_tool
 
     async def invoke(ctx: ToolContext[Any], arguments: str) -> str:
-        told = _Told(ctx, inner)
+        told = _SeenMarks(ctx, inner)
         history = History(ctx.tool_call_id, told)
         invocation = _Invocation(lambda: jobs.acall(ctx, tool.name, parsed(arguments), history))
         _invocation.set(invocation)

@@ -29,7 +29,7 @@ from onceward.state import facts as f
 from onceward.state.run import Call
 
 _NEVER = float("inf")
-_SLACK = 1  # In seconds, since the times of facts are rounded.
+_TOLERANCE = 1  # In seconds, since the times of facts are rounded.
 _WAITS = (sleep, wait_for_signal, wait_for_time)
 
 
@@ -107,7 +107,7 @@ class Calls:
         self.script.now = max(self.script.now, played.wakes_at if isinstance(fact, f.CallSettled) else 0)
         call = hop.state.calls[played.number]
         change: dict[str, Any] = {"call": call.number}
-        stopped = await bind(hop, call) if _stopped_it(played, fact) else None
+        stopped = await bind(hop, call) if _blocked_the_write(played, fact) else None
         if isinstance(stopped, Bound) and self._would_pass(hop, stopped, played):
             played.events.clear()
             await self._plan(hop, stopped, None)
@@ -249,7 +249,7 @@ class Calls:
             return
         rule = max(rules, key=lambda each: seconds(each.expires or 0))
         ends_at = self.script.time_of(position) + seconds(rule.expires or 0)
-        is_sooner = request.expires_at is None or ends_at < request.expires_at - _SLACK
+        is_sooner = request.expires_at is None or ends_at < request.expires_at - _TOLERANCE
         if is_sooner and ends_at < self.script.time_of(int(answers[-1].position)):
             at, reason = self.script.position_at(ends_at), f"Nobody approved {tool.name} in time."
             played.events = deque([Event(at, f.ApprovalExpired(call=0, request=0))])
@@ -323,7 +323,7 @@ def held(call: Call) -> f.CallHeld:
     return f.CallHeld(call=call.number, hold="blocked", reason="It waits for the record.")
 
 
-def _stopped_it(played: PlayedCall, fact: f.Fact | None) -> bool:
+def _blocked_the_write(played: PlayedCall, fact: f.Fact | None) -> bool:
     """Whether the fact is a check's, which kept this very write from being sent."""
     recorded = played.recorded
     if not (played.write and played.is_exact and recorded) or recorded.has_intent or recorded.is_inherited:

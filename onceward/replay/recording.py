@@ -126,9 +126,7 @@ class Recording:
             return cls(root.id, saved["agent"], check_tenant(saved["tenant"]), histories, blobs.get, saved["listings"])
         except OSError as error:
             raise InvalidInputError(f"{path} cannot be read: {error.strerror}.") from None
-        except (ValueError, KeyError, TypeError) as error:
-            if isinstance(error, InvalidInputError):
-                raise
+        except (ValueError, KeyError, TypeError):
             raise InvalidInputError(
                 f"{path} is no recording. Make one with `onceward replay RUN --save FOLDER`; "
                 "an export lacks the run's files and large results."

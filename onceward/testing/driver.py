@@ -33,7 +33,7 @@ Side = Literal["before", "after"]
 Kind = Literal["commit", "send", "event", "response"]
 
 MAX_MOVES = 100_000
-_SLACK = 0.1  # The ledger's clock advances as it is read, so a timer set "now" for a day ends just after one.
+_TOLERANCE = 0.1  # The ledger's clock advances as it is read, so a timer set "now" for a day ends just after one.
 _RETRIES = 4
 
 _runs = schema.runs.c
@@ -171,8 +171,8 @@ class Driver:
 
     dismiss = wake
 
-    def deliver(self, lines: Sequence[tuple[str, str]]) -> None:
-        self._deliveries += lines
+    def deliver(self, queues: Sequence[tuple[str, str]]) -> None:
+        self._deliveries += queues
 
     def holds(self, run_id: str) -> bool:
         return False
@@ -192,7 +192,7 @@ class Driver:
             self.services.sweep()
             self._work()
             following = min(self._next_moment(), self._next_tick())
-            if following > end + _SLACK:
+            if following > end + _TOLERANCE:
                 return self.clock.move_to(end)
             self._jump(following)
 

@@ -75,19 +75,19 @@ class _Candidate:
 
 
 def select(
-    exhibits: Sequence[Evidence], budget: int, subjects: Collection[str] = (), words: Collection[str] = ()
+    sources: Sequence[Evidence], budget: int, subjects: Collection[str] = (), words: Collection[str] = ()
 ) -> list[Excerpt]:
     """Pick the lines that fit `budget`, best source first. `subjects` and `words` come from the alert."""
     subject, topic = _any_of(subjects), _any_of(words)
-    ranked = [each for index, evidence in enumerate(exhibits) for each in _rank(index, evidence, subject, topic)]
+    ranked = [each for index, evidence in enumerate(sources) for each in _rank(index, evidence, subject, topic)]
     ranked.sort(key=lambda each: -each.score)
     # An error elsewhere may be the cause, so it gets a share; but it must not bury what is known to be related.
     for_unrelated = budget * _UNRELATED_SHARE if any(each.related for each in ranked) else budget
-    chosen: dict[int, dict[int, str]] = {index: {} for index, x in enumerate(exhibits) if x.targeted and not x.lines}
-    budget -= sum(_overhead(exhibits[index]) for index in chosen)
+    chosen: dict[int, dict[int, str]] = {index: {} for index, x in enumerate(sources) if x.targeted and not x.lines}
+    budget -= sum(_overhead(sources[index]) for index in chosen)
     shown_by: dict[str, int] = {}
     for each in ranked:
-        evidence, room = exhibits[each.evidence], budget if each.related else min(budget, for_unrelated)
+        evidence, room = sources[each.evidence], budget if each.related else min(budget, for_unrelated)
         text = evidence.lines[each.line].text
         if room < len(text[:_LINE]) / 8 or (len(text) > 40 and text in shown_by):
             continue
@@ -101,7 +101,7 @@ def select(
             budget -= cost
             for_unrelated -= 0 if each.related else cost
     order = sorted(chosen, key=lambda index: not chosen[index])
-    return [_excerpt(exhibits[index], [text for _, text in sorted(chosen[index].items())]) for index in order]
+    return [_excerpt(sources[index], [text for _, text in sorted(chosen[index].items())]) for index in order]
 
 
 def _rank(index: int, evidence: Evidence, subject: re.Pattern[str], topic: re.Pattern[str]) -> Iterator[_Candidate]:

@@ -23,12 +23,12 @@ _Part = TypeVar("_Part")
 
 def metrics(setup: Setup, query: str, minutes: int) -> Evidence:
     return verbatim(
-        f"prometheus: {query}", _set_up(setup.prometheus, "prometheus").history(query, minutes), targeted=True
+        f"prometheus: {query}", _required(setup.prometheus, "prometheus").history(query, minutes), targeted=True
     )
 
 
 def streams(setup: Setup, query: str, minutes: int) -> Evidence:
-    lines = _set_up(setup.loki, "loki").entries(query, minutes)
+    lines = _required(setup.loki, "loki").entries(query, minutes)
     evidence = condensed(f"loki: {query}", lines, targeted=True)
     if len(lines) >= MAX_ENTRIES:
         evidence.note += f" Only the latest {MAX_ENTRIES:,} entries were read: filter the query to see further back."
@@ -36,19 +36,19 @@ def streams(setup: Setup, query: str, minutes: int) -> Evidence:
 
 
 def cluster(setup: Setup, verb: Verb, kind: Kind, name: str, namespace: str) -> Evidence:
-    lines = _set_up(setup.kubernetes, "kubernetes").read(verb, kind, name, namespace).splitlines()
+    lines = _required(setup.kubernetes, "kubernetes").read(verb, kind, name, namespace).splitlines()
     source = " ".join(filter(None, ["kubectl", verb, kind, name, namespace and f"in {namespace}"]))
     return (condensed if verb.endswith("logs") else verbatim)(source, lines, targeted=True)
 
 
 def changes(setup: Setup) -> Evidence:
-    where = _set_up(setup.changes, "changes")
+    where = _required(setup.changes, "changes")
     if isinstance(where, str):
         return verbatim("recent changes", deque(lines_of(setup.folder / where), 20), targeted=True)
     return verbatim("recent changes", output_of(where, 30, setup.folder).splitlines()[:20], targeted=True)
 
 
-def _set_up(part: _Part | None, name: str) -> _Part:
+def _required(part: _Part | None, name: str) -> _Part:
     if part is None:
         raise ToolError(f"The team has not set up `{name}`, so nothing can be looked up there.")
     return part

@@ -73,11 +73,11 @@ def survey(ctx: Context, alerts: list[Alert]) -> Survey:
             typed = "; ".join(f"{argument}: {kind}" for argument, kind in action.arguments.items())
             brief.actions[name] = f"{action.description} Arguments: {typed or 'none'}."
             brief.parameters[name] = action.arguments
-    exhibits, failures = _look_up(dict(_lookups(setup, alerts)))
+    sources, failures = _look_up(dict(_lookups(setup, alerts)))
     brief.failed_lookups += failures[:8] + [f"and {len(failures) - 8} more"] * (len(failures) > 8)
     room = max(TOKENS - tokens_in(brief.model_dump_json()), TOKENS // 4)
     words = {word for name in names for word in words_of(name) if len(word) > 2} - {"kube", "pod", "high", "not", "the"}
-    brief.evidence = select(exhibits, room, _subjects(alerts), words)
+    brief.evidence = select(sources, room, _subjects(alerts), words)
     return Survey(brief=brief, routine=False, example=setup.is_example)
 
 
@@ -96,15 +96,15 @@ def _subjects(alerts: Sequence[Alert]) -> set[str]:
 
 
 def _look_up(planned: dict[str, Callable[[], list[Evidence] | Evidence]]) -> tuple[list[Evidence], list[str]]:
-    exhibits, failures = [], []
+    sources, failures = [], []
     with ThreadPoolExecutor(4) as pool:
         for name, future in [(name, pool.submit(lookup)) for name, lookup in planned.items()]:
             try:
                 found = future.result()
-                exhibits += found if isinstance(found, list) else [found]
+                sources += found if isinstance(found, list) else [found]
             except Exception as error:  # One failing source must not lose the others' evidence.
                 failures.append(redact(f"{name[:80]}: {error}", 260))
-    return exhibits, failures
+    return sources, failures
 
 
 def _lookups(setup: Setup, alerts: Sequence[Alert]) -> Iterator[Lookup]:

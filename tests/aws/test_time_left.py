@@ -39,7 +39,7 @@ def start(site):
 
 
 def spend(seconds):
-    threads._at -= seconds
+    threads._deadline -= seconds
 
 
 def intents(run):

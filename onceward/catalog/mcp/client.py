@@ -119,7 +119,7 @@ class Session:
         self._users = 0
         self._client: Client | None = None
         self._failure = ToolError(f"The connection to the MCP server {server.name!r} was closed.", retry=True)
-        self._settled = asyncio.Event()
+        self._connect_ended = asyncio.Event()
         self._finished = asyncio.Event()
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + _START_SECONDS)
         # The SDK's contexts must be entered and left by one task, which outlives the call that needed it first.
@@ -169,8 +169,8 @@ class Session:
     async def _connected(self, deadline: float) -> Client:
         # Some time is kept back, so that a slow start is not mistaken for a write that got no answer.
         with anyio.move_on_after((deadline - time.monotonic()) * 0.8):
-            await self._settled.wait()
-        if not self._settled.is_set():
+            await self._connect_ended.wait()
+        if not self._connect_ended.is_set():
             raise ToolError(f"The MCP server {self._server.name!r} is not ready yet.", retry=True)
         if self._client is None or self._finished.is_set():
             raise self._failure
@@ -184,16 +184,16 @@ class Session:
                 client = Client(self._target(), cache=None, validate_tool_results=False, middleware=[_refuse_questions])
                 async with client as self._client:
                     self._scope.deadline = float("inf")
-                    self._settled.set()
+                    self._connect_ended.set()
                     await self._finished.wait()
             if self._client is None and not self._finished.is_set():
                 raise TimeoutError
         except Exception as error:
-            if not self._settled.is_set():
+            if not self._connect_ended.is_set():
                 self._failure = transport.connect_error(self._server.name, error, seen)
         finally:
             self.usable, self._client = False, None
-            self._settled.set()
+            self._connect_ended.set()
 
     def _target(self) -> Any:
         if self._server.url:

@@ -122,7 +122,7 @@ class Index:
         found.sort(key=scores.__getitem__, reverse=True)
         exact = self._names.exact(query)
         ranked = chain(exact, (position for position in found if position not in exact))
-        permits = _test_of(allowed)
+        permits = _as_predicate(allowed)
         best = islice((position for position in ranked if permits(self._order[position])), max(k, 0))
 
         def hit(position: int) -> Hit:
@@ -145,14 +145,14 @@ class Index:
 
     def knows_of(self, word: str, *, allowed: Allowed = None) -> bool:
         """Whether some entry has this word, in any of its forms."""
-        permits = _test_of(allowed)
+        permits = _as_predicate(allowed)
         return any(permits(self._order[at]) for term in terms(word) for at in self._bm25.holders(term))
 
     def advice(self, query: str, hits: Sequence[Hit], *, allowed: Allowed = None, noun: str = "tool") -> str | None:
         """How to search again, for the model to read. None unless the best hit is weak or there is none."""
         if hits and not hits[0].weak:
             return None
-        names = list(filter(_test_of(allowed), self._order))
+        names = list(filter(_as_predicate(allowed), self._order))
         visible = set(names)
         return _advise(query[:MAX_QUERY_CHARS], names, lambda word: self.knows_of(word, allowed=visible), noun)
 
@@ -194,7 +194,7 @@ def _fuse(words: Sequence[float], cosines: Mapping[int, float]) -> list[float]:
     ]
 
 
-def _test_of(allowed: Allowed) -> Callable[[str], bool]:
+def _as_predicate(allowed: Allowed) -> Callable[[str], bool]:
     if allowed is None:
         return lambda name: True
     return allowed if callable(allowed) else allowed.__contains__

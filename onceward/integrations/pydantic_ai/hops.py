@@ -97,7 +97,7 @@ class Hops:
             try:
                 return await body()
             except Exception as error:
-                if _may_pass(error) and ctx.attempt <= _RETRIES:
+                if _is_retryable(error) and ctx.attempt <= _RETRIES:
                     after = model_error_retry_after(error, maximum=_LONGEST_RETRY_AFTER)
                     raise ToolError(describe_error(error), retry=True, retry_after=after) from error
                 # A failure would be recorded, and replayed for good. A stuck run can be retried.
@@ -239,5 +239,5 @@ def _restored(result: Result) -> Any:
     return {"kind": "tool_return", "result": {"result": value, "note": result.note} if result.note else value}
 
 
-def _may_pass(error: Exception) -> bool:
+def _is_retryable(error: Exception) -> bool:
     return isinstance(error, _TRANSIENT) or is_transient(error)
