@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import select, text, update
 
-from onceward import Onceward
+from onceward import LedgerError, Onceward
 from onceward.app import application
 from onceward.ledger import schema
 from onceward.ledger.index import update as indexing
@@ -122,6 +122,20 @@ def test_a_damaged_run_does_not_stop_the_lists(office, app):
     execute(app, update(schema.facts).filter_by(run_id=damaged.id, kind="model.replied").values(body=b"{"))
     assert [each.run_id for each in app.effects()] == [sound.id]
     assert app.runs(search="task") == [sound, damaged]
+
+
+def test_a_run_whose_second_indexing_meets_an_outage_is_indexed_again(app, monkeypatch):
+    paid = run(app, bill("A-1"))
+    before = app.effects()
+
+    def out_of_reach(*_):
+        raise LedgerError("The database is restarting.")
+
+    with monkeypatch.context() as patch:  # As by a worker that had found it marked, and was frozen since.
+        patch.setattr(app._ledger.journal, "entries", out_of_reach)
+        app._services.indexer._index([paid.id])
+
+    assert (len(before), app.effects(), app.verify().faults) == (1, before, [])
 
 
 def test_a_page_says_so_rather_than_show_part_of_a_list(laptop, monkeypatch):

@@ -21,6 +21,7 @@ from onceward.ledger.store import Ledger
 
 WRONG_INDEX = "The index of lists and searches is not what the facts add up to. `onceward verify --repair` rebuilds it."
 
+_IN_PART = "%s is indexed only in part, after a %s. Unless the ledger was out of reach, run `onceward verify`."
 _BATCH = 100
 _SHORT_RUN = 200
 """Up to so many facts, a run is read again from its start, and its progress is not stored."""
@@ -137,6 +138,9 @@ class Indexer:
                 _total_trees(connection, [rows for rows, *_ in done])
                 at_rest = [rows.run.id for rows, _, whole in done if whole and ready[rows.run.id]]
                 connection.execute(update(schema.runs).where(_runs.id.in_(at_rest)).values(needs_indexing=False))
+                # Another process may have indexed it and cleared its mark, before an outage cut this reading short.
+                if partial := [rows.run.id for rows, _, whole in done if not whole]:
+                    connection.execute(update(schema.runs).where(_runs.id.in_(partial)).values(needs_indexing=True))
         return [each for each in run_ids if each not in ready]
 
     def _read(self, run: RunRow, stored: bytes | None) -> tuple[RunRows, bool, bool]:
@@ -152,7 +156,7 @@ class Indexer:
         except (LedgerError, LookupError, ValueError, TypeError) as error:  # One damaged run must not stop every list.
             if run.id not in self._warned:
                 self._warned.add(run.id)
-                logger.warning("%s is indexed only in part. Run `onceward verify`. %s", run.id, type(error).__name__)
+                logger.warning(_IN_PART, run.id, type(error).__name__)
             return rows, bool(progress), False
         return rows, bool(progress), True
 
