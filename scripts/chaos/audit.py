@@ -16,7 +16,7 @@ class Audit:
         verification = fleet.desk.verify()
         self.found["ledger faults"] += [f"{fault.run_id}: {fault.text}" for fault in verification.faults]
         self.found["misreported"] += [warning.text for warning in verification.warnings]
-        self.found["hanging"] += [str(job.run.describe()) for job in people.open.values()]
+        self.found["hanging"] += [f"{job.run.describe()!s:.600}" for job in people.open.values()]
         self.found["hanging"] += map(str, people.callers.open)
         self.found["repeated"] += map(str, [*sent_twice(fleet), *_out_of_turn(fleet.bank.bookings)])
         by_run = defaultdict(list)

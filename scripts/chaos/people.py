@@ -63,7 +63,7 @@ class People:
         self.chores = Counter()
         self.starting = True
         self._desk, self._fleet, self._random = fleet.desk, fleet, random
-        self._next = None
+        self._next = self._to_cancel = None
         self._early = set()
 
     @property
@@ -157,10 +157,17 @@ class People:
             job.invoices += [] if job.is_workflow else invoice[:1]
 
     def _cancel(self):
-        agent = self._target("cancel of an agent", lambda job: not job.is_workflow)
-        if job := agent or self._target("cancel of a workflow", lambda job: job.is_workflow and len(job.signalled) > 4):
+        """One that an outage leaves unacknowledged is asked for again, since its workflow gets no more signals."""
+        self._to_cancel = job = (
+            self._to_cancel
+            or self._target("cancel of an agent", lambda job: not job.is_workflow)
+            or self._target("cancel of a workflow", lambda job: job.is_workflow and len(job.signalled) > 4)
+        )
+        if job:
             job.cancelling = True
-            job.sent_before_cancel = {write.id for write in job.run.cancel(actor="ana").dispatched}
+            with suppress(ConflictError):  # The run has ended.
+                job.sent_before_cancel = {write.id for write in job.run.cancel(actor="ana").dispatched}
+            self._to_cancel = None
 
     def _cancel_in_dashboard(self):
         fleet, ledger = self._fleet, self._desk._ledger
