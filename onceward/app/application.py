@@ -388,7 +388,7 @@ class Application:
                 "Use a new key for a new run, or the same input to continue that one."
             )
         if row.segment == 0 and not found.throttle:
-            self._services.dispatcher.enqueue([row])
+            self._services.enqueue_again(row)
         elif not self._services.local.client_only:
             self._services.take_over([row.id])
         return Run(self._services, row), False

@@ -113,7 +113,7 @@ class Calls:
                 "Use a new key for a new call, or the same arguments to get that one's result."
             )
         if row.segment == 0:
-            self._services.dispatcher.enqueue([row])
+            self._services.enqueue_again(row)
         return Run(self._services, row)
 
     def by_id(self, call: str, tenant: str, viewer: str | None) -> CallResult:

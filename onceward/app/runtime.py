@@ -28,14 +28,23 @@ from onceward.definitions.approval import Roles
 from onceward.definitions.context import Context
 from onceward.definitions.tool import AnyTool
 from onceward.definitions.toolbox import Credentials
-from onceward.engines.events import Cron, EndingOutboxHandler, Event, Events, InngestEngine, Send, Subscription
+from onceward.engines.events import (
+    Cron,
+    EndingOutboxHandler,
+    Event,
+    Events,
+    InngestEngine,
+    Send,
+    Subscription,
+    was_offered_lately,
+)
 from onceward.engines.local import LocalEngine
 from onceward.engines.steps import Steps
 from onceward.ledger.blobs import Blobs, FolderBlobs
 from onceward.ledger.database import Database
 from onceward.ledger.index.update import Indexer
 from onceward.ledger.kv import recall
-from onceward.ledger.rows import Timeouts, call_id, load_state
+from onceward.ledger.rows import RunRow, Timeouts, call_id, load_state
 from onceward.ledger.s3 import S3Blobs
 from onceward.ledger.store import Ledger
 from onceward.sandbox.sandbox import CodeTool, Sandbox
@@ -214,6 +223,15 @@ class Services:
             self._paused = self.steps.draining = False
         if self.is_local:
             self.local.open()
+
+    def enqueue_again(self, run: RunRow) -> None:
+        """For a repeated start of a run that has not begun, whose event may be lost.
+
+        Each event is billed, and each claim checks all the others for a cancel, so a caller that polls must not add one
+        for every poll.
+        """
+        if not was_offered_lately(self.ledger.database, run):
+            self.dispatcher.enqueue([run])
 
     def take_over(self, run_ids: Sequence[str]) -> None:
         """Enqueue the runs that a dead local process left running, without waiting for the sweep."""

@@ -243,6 +243,13 @@ def _reachable() -> Iterator[None]:
         logger.warning("Inngest could not be reached (%s). Nothing is lost: the sweep will offer it.", explain(error))
 
 
+def was_offered_lately(database: Database, run: RunRow) -> bool:
+    """Whether another event for a queued run would be too soon. The pause doubles with each one, from a second."""
+    with database.read() as connection:
+        offers = recall(connection, run.tenant, _OFFERS, run.id)
+        return bool(offers) and database.now(connection) < run.created_at + 2.0 ** (len(offers) - 1)
+
+
 def mark_awaited(database: Database, run: RunRow) -> None:
     """Ask for an event at the run's end. Call it before reading the run, so that the end cannot be missed."""
     with database.write() as connection:

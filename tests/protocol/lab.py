@@ -1,5 +1,6 @@
 """An app in this process, with hooks on what passes between it and its engine."""
 
+import itertools
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,8 +15,8 @@ from onceward.models import FunctionModel, call, reply
 from tests.support.loopback import eventually
 from tests.support.scale import PATIENCE
 
+_lost = itertools.count(1)
 HOUR = 3600
-_LOST = "0" * 26  # The id of an event that was accepted and never arrived.
 label_in_progress = ContextVar("label_in_progress")
 on_every_engine = pytest.mark.parametrize("lab", ["local", "emulator", "inngest"], indirect=True)
 
@@ -196,7 +197,12 @@ class Lab:
         self.events += events
         arriving = [event for event in events if not self.loses(event)]
         ids = iter(self._send(arriving, **options) if arriving else [])
-        return [next(ids) if any(event is each for each in arriving) else _LOST for event in events]
+        return [next(ids) if any(event is each for each in arriving) else _lost_id() for event in events]
+
+
+def _lost_id():
+    """An event's id that the engine has never seen."""
+    return f"{next(_lost):026}"
 
 
 def until(predicate):

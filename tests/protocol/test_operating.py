@@ -82,6 +82,19 @@ def test_a_childs_run_is_named_by_its_parents_step_and_names_its_parent(lab, ban
     assert {event.data["parent"] for event in lab.segment_events() if event.data["run"] == child.id} == {run.id}
 
 
+def test_a_caller_that_polls_a_queued_call_repeats_its_event_ever_more_rarely(lab, bank):
+    app = lab.deploy(tools=[bank.tool(effect=Keyed())])
+    lab.loses = lambda event: True
+    for _ in range(20):
+        app.call("pay", {"invoice": "A-1"}, key="1", timeout=0)
+        lab._services.ledger.database.skew += 10
+    assert 5 < len(lab.segment_events()) < 12
+
+    lab.loses = lambda event: False
+    lab._services.ledger.database.skew += 3600
+    assert app.call("pay", {"invoice": "A-1"}, key="1").status == "done"
+
+
 def test_an_ungated_call_is_one_run_with_one_step(lab, bank):
     app = lab.deploy(tools=[bank.tool(effect=Keyed())])
     assert app.call("pay", {"invoice": "A-1"}, key="1").status == "done"
