@@ -30,7 +30,7 @@ def test_a_stuck_run_shows_as_failed_with_its_reason_and_goes_on_when_it_is_retr
     assert message.startswith(f"{run.id} is stuck")
     assert "no such supplier" in message
     run.retry()
-    until(lambda: len(lab.failures()) == 2)
+    until(lambda: [fact.kind for fact in run.facts()].count("run.stuck") == 2 and lab.failures()[1:])
 
 
 def test_a_rerun_of_a_stuck_run_says_how_to_retry_it(lab):
