@@ -61,70 +61,6 @@ condizioni coordinate bancarie totale
 """
 ROUTINE = frozenset(_ROUTINE.split())
 
-_HARMLESS = """
-keep retain records record files file enclosed attached available request requested write writing ask let know tell
-reach directed direct addressed regarding concerning about anything something may might would could should shall were
-was being it them you us me my hope enjoy enjoyed glad happy pleased kind best warm many much very always continued
-loyalty trust custom business opportunity serve serving working partner year years since est established quality family
-local friendly professional solutions systems technology closed public weekends monday tuesday wednesday thursday friday
-saturday sunday mon fri am pm between during except daily reported notified checked inspected inspect signed sign
-arrival arrived sent send sends handed driver courier post road air sea ground express standard main our depot store
-shop plant dock gate door box boxes carton cartons unit units piece pieces kg ordered placed confirmed confirmation
-completed finished installed fitted maintained repaired tested supplied manufactured subject apply applies applicable
-govern governed according accordance agreed stated printed overleaf reverse back found find read view download portal
-link online england wales scotland ireland united kingdom states incorporated limited number numbers authorised
-authorized regulated otherwise unless where made must need needs think before print printing paper mm cm km export parts
-carry carries months risk passes christmas easter consider protect correspondence person manager desk sales manage
-managing employee january february march april june july august september october november december look forward looking
-choosing owned operated run proud proudly trusted leading specialist specialists supplies makers maker condition order
-good bespoke returnable exchanged restocking prior written consent authorisation authorization inspection transit
-immediately discrepancies discrepancy defects defect faults errors omissions excepted enquiries control office offices
-open hours catalogue catalog range offers news latest safety data sheet sheets manual instructions serial batch lot
-handled care fragile upright dry cool recycled recyclable packaging paperless electronic electronically automatically
-signature required engineer technician site visit attended attendance weekly monthly annual contract agreement policy
-dispatched despatched shipped delivered picked packed prepared raised entered processed served truck van freight parcel
-tracked overnight next same morning afternoon time times zone insured member members accredited certified compliant
-comply complies conform conforms regulations customers clients people community support supporting feedback rate review
-like love welcome wish wishes leave just give proof sample notify five seven eight ten fourteen thirty downloaded
-timesheet timesheets sir sirs madam
-
-vielen besten herzlich vertrauen zusammenarbeit treue gute guten angenehme weitere weiterhin wunschen hoffen freundliche
-zufrieden erreichen wenden melden rufen schreiben finden konnen kann mochten gern jederzeit montag dienstag mittwoch
-donnerstag freitag samstag geschlossen bewahren aufbewahren aufzubewahren jahre wurde wurden sofern soweit anders
-ausschließlich allgemeinen allgemeine gilt gultig maschinell elektronisch erstellt unterschrift per zwischen ubergabe
-ruckgabe vormals ehemals geliefert bestellt prufen gepruft anzuzeigen schriftlich verpflichtet gesellschaft eingetragen
-genehmigt anerkannt dieses diesem diesen januar februar marz mai juni juli oktober dezember funf zehn jahren monate
-woche wochen werktagen transportschaden schaden beanstandungen zusteller spediteur frachtfuhrer unverzuglich umgehend
-sofortige ware artikel verpackung gefahr risiko kunden ausdrucklich vereinbart vereinbarung zugrunde liegen liegt
-einsehbar internet homepage webseite website besuchen offnungszeiten geschaftszeiten telefonisch personlich team
-zustandig steht ansprechpartner qualitat seit familienbetrieb fachbetrieb meisterbetrieb partner gesetzlich gesetzlichen
-aufbewahrungspflicht aufbewahrungsfrist privatpersonen schone frohe feiertage weihnachten jahr danken bedanken
-entgegengebrachte entgegengebrachtes erfolgt erfolgte versendet ausgeliefert abgeholt montiert durchgefuhrt terminen
-folgenden nachfolgend nachfolgenden aufgefuhrten aufgefuhrte vorstehenden genannt siehe anbei beigefugt ruckseite damen
-herren rucksendungen vorheriger absprache
-
-affaire dossier intracommunautaires confiance remercions fidelite restons disposition contacter joindre appeler ecrire
-conserver conservez lundi mardi mercredi jeudi vendredi samedi disponibles disponible demande site appliquent applique
-soumis soumises effectuee effectue realise realises signalee doit doivent etre peut peuvent bien bonne salutations
-distinguees commercial societe janvier fevrier mars avril juin juillet aout septembre octobre novembre decembre
-marchandises voyagent risques perils destinataire litige litiges contestation releve competence competent tribunal
-commerce seul attribution juridiction cas delai heures ouvert ouverts bureaux bureau service equipe notre plaisir servir
-bientot agreer sinceres cordialement qualite depuis entreprise familiale transporteur reserves formulees verifier colis
-etat consultables internet verso adresse adresser adressee renseignement renseignements information informations aucune
-sera admise dela huit quinze trente pieces main oeuvre œuvre ans comptabilite contactez franco
-
-verzonden bedankt aankoop over deze vertrouwen bestelling samenwerking graag opnemen bellen mailen bereikbaar maandag
-dinsdag woensdag donderdag vrijdag zaterdag bewaar bewaren administratie toepassing algemene gedeponeerd ingeschreven
-vinden vindt gemeld worden wordt dienen dient kunnen hebt mocht vriendelijke geleverd uitgevoerd leveringen diensten
-januari februari maart mei augustus dank gestelde werkdagen tot uur openingstijden kantoor klantenservice kamer
-koophandel rechtbank geschillen nederlands recht goederen risico koper transport controleer controleren direct
-schriftelijk melden sinds kwaliteit familiebedrijf fijne prettige dag feestdagen ziens hopen zien dienst staan klaar
-helpen informatie website bezoek kijk meer verzoek toegezonden achterzijde volgens hierbij brengen volgende huis franco
-acht veertien
-"""
-HARMLESS = frozenset(_HARMLESS.split())
-"""What a sentence on another subject may say besides. The rule for `ROUTINE` holds here too."""
-
 SET_PHRASE = re.compile(
     r"thank(?:s| you)(?: for your (?:business|order|custom|prompt payment)|\W*$)|\b(?:be"
     r"|is) (?:paid|received|settled|made)"
@@ -165,7 +101,15 @@ BANK = re.compile(
     r"\b(?:\w*bank|banq|banc[ao]|account(?!s\b)|acct|a/c|kto|giro|(?!skonto)\w*konto|compte"
     r"|\w*rekening|cuenta|conto|iban)\w*"
 )
-DOCUMENT = re.compile(r"\b(?:(?:invoice|bill)(?! to\b)|rechnung|facture|factuur|factura|fattura|documento?|dokument)\b")
+BEARS_ON_PAYMENT = re.compile(
+    rf"{BANK.pattern}|currency|wahrung|devise|monnaie|valuta|munteenheid|moneda|divisa"
+    r"|\b(?:(?:invoice|bill)(?! to\b)|rechnung|facture|factuur|factura|fattura|documento?|dokument)\b"
+)
+"""The bank, the currency and the document itself."""
+OTHER_DOCUMENT = re.compile(
+    r"(?:\w+ )?(?:order|quot\w+)(?: confirmation)?|(?:delivery|dispatch|advice) (?:note|docket)|packing \w+|\w+order"
+    r"|bestellung|auftrag|lieferschein|angebot|(?:bon|bulletin) de \w+|devis|pakbon|\w*bon|offerte|albaran|pedido"
+)
 STATE = re.compile(
     r"cop(?:y|ie|ia)|kopie|dupli[ck]a\w*|zweitschrift|reprint\w*|draft|entwurf|brouillon|concept"
     r"|borrador|bozza|specimen"
@@ -179,12 +123,6 @@ STATE = re.compile(
 )
 """What says that a document is not to be paid as it stands. No subject, label or place makes such a word harmless."""
 TERMS = re.compile(r"\b(?:terms?|amount|total|due|betrag|summe|bedingung|ziel|montant|conditions|bedrag|termijn)")
-CURRENCY = re.compile(r"currency|wahrung|devise|monnaie|valuta|munteenheid|moneda|divisa")
-INCURRED = re.compile(
-    r"\b(?:ha(?:s|ve) been|was|were|now|accrued|you (?:may|have)|notice|wurden?|jetzt|angefallen\w*"
-    r"|ont? ete|a ete|echus?|werd(?:en)?)\b"
-)
-"""What turns a standing term into something that has happened."""
 MESSAGE = re.compile(
     r"\b(?:we|our|us|your?|please|this|these|now|until|not?|notice|all|wir|unser\w*|ihre?\w?|bitte"
     r"|diese\w?|jetzt|nicht|keine?"
@@ -208,22 +146,6 @@ ENQUIRY = re.compile(
     r"question|correspond|quer(?:y|ies)|[ei]nquir|fragen|einwande|vragen|terugvinden|pregunta|domande"
     r"|(?:keep|retain) this|bewahren|conserve[rz]|bewaar"
 )
-OTHER_SUBJECT = re.compile(
-    rf"{ENQUIRY.pattern}"
-    # Greetings and contact.
-    r"|thank|dank|merci|gracias|grazie|regards|sincerely|gru[ßs]|groet|dear|geehrte|cordial|signat|pleasure|appreciate"
-    r"|choosing|look forward|freuen|welcome|season|holiday|feedback|review|newsletter|follow us"
-    r"|visit|besuch|contact|kontakt"
-    r"|ansprech|bearbeiter|support|\bhelp|hotline|tele[fp]|\b(?:tel|fax|phone|mobile?)\b|opening"
-    r"|\bhours|\buhr\b|horaire"
-    r"|offnungs|openings"
-    # The goods, and how they travel.
-    r"|deliver|\bship|dispatch|carrier|tracking|pack(?:ag|ing|ed)|pallet|weight|origin\b|made in|warehouse|\bstock"
-    r"|liefer|versand|verpack|gewicht|livr[ae]|expedi|emballage|lever(?:ing|d)|verzend|pakbon|entrega|consegna"
-    r"|warrant|garant|returns?\b|retour|claims?\b|shortage|damage|complain|reklam|reclam|klacht|certifi|zertifi"
-    r"|\bworks?\b|carried|performed|provided|supplied|erbracht|ausgefuhrt|leistung|prestation|werkzaam|period|zeitraum"
-)
-"""What a sentence may be about, if it has few unknown words besides, and none on the payment or the document."""
 FORMALITY = re.compile(
     r"\b(?:bic|swift)\b|bank|sparkasse|reason|motif|suite a|\bgrund\b|\bdeemed|gelten|\bfrist"
     r"|regist|director|geschaftsf|vorstand|aufsichtsrat|inhaber|gericht|\bsitz\b|siege|gerant"
@@ -233,7 +155,7 @@ FORMALITY = re.compile(
     r"|datenschutz|copyright|\(c\)|e ?& ?oe|environment|umwelt|recycl|\b(?:vat|tax|ustg?\b|tva|btw|iva\b)|steuer"
     r"|zugferd|factur-x|peppol|version|attachments|anlagen|unterlagen|annexes|bijlagen"
 )
-"""The firm, the law and the format. Such a sentence may have any number of unknown words."""
+"""The firm, the law and the format. Such a sentence may have any number of names."""
 IN_A_CLAUSE = re.compile(
     r"pa(?:y|ie|g[ao])\w*|paid|due|balances?|charged|received|funds|cards?|credit|che(?:ck|que)s?|\w*zahlung\w*|regle\w+"
     r"|\w*betaling"
@@ -269,8 +191,8 @@ PAYEE = re.compile(r"(?:\b(?:to|use|into|an|auf|aan|naar|sur)|ordre de|payee|ben
 """The end of a label that takes its meaning from its value, such as "Pay to"."""
 TAX = re.compile(r"\b(?:vat|tax|gst|ust|mwst|\w*steuer|tva|btw|iva)")
 REASON = re.compile(r"reason|motif|suite a|\bgrund\b")
-CITATION = re.compile(r"(?:§|\b(?:art(?:i[ck]\w+|\.)|section|directive|richtlinie|zugferd|factur-x)) ?\d")
-"""Of a law or a standard."""
+STANDARD = re.compile(r"zugferd|factur-x|xrechnung|peppol")
+CITATION = re.compile(r"(?:§|\b(?:art(?:i[ck]\w+|\.)|section|directive|richtlinie)) ?\d")
 ADJUSTMENT = re.compile(
     r"discount|rabatt|nachlass|abschlag|zuschlag|basisbetrag|fracht|freight|shipping|remise|korting"
 )
@@ -278,6 +200,7 @@ CARRIED = re.compile(r"forward|[bc]/f|ubertrag|report|transport|suma y sigue|rip
 PERIOD = re.compile(r"\bterms?\b.* \d+ days\W*$")
 OTHER_PAYEE = "payee abweichender zahlungsempfanger beneficiaire"
 """Labels for one that the XML names. Its account is checked like any other."""
+FORMERLY = frozenset({"formerly", "vormals", "ehemals", "anciennement", "voorheen"})
 PREPAYMENT = frozenset({"advance", "deposit", "anzahlung", "acompte", "solde"})
 
 _NOT_WORDS = re.compile(rf"{SIGN}|\S+@\S+|(?:www\.|https?:)\S+|\S*\d\S*|\S+[./](?:pdf|png|jpe?g|xml|csv)\b")
@@ -293,10 +216,6 @@ def unknown_words(said: str) -> tuple[str, ...]:
     said = SET_PHRASE.sub(" ", DATE.sub(" ", fold(re.sub(SIGN, " ", said))))
     denied = ["no"] if re.search(r"\bno (?!de\b)[a-z]{2,}\b", said) else []
     return (*denied, *(word for word in words_of(said) if not _is_routine(word)))
-
-
-def is_harmless(word: str) -> bool:
-    return word in HARMLESS or bool(OTHER_SUBJECT.search(word) or FORMALITY.search(word))
 
 
 def payment_words(said: str) -> list[str]:

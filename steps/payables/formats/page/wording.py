@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import groupby
 from statistics import median
 
@@ -14,16 +15,44 @@ from steps.payables.formats.page.heading import is_credit_title, is_title
 from steps.payables.formats.page.layout import Cell, Row, Text, fold
 from steps.payables.formats.page.lines import is_table_head
 from steps.payables.formats.page.parties import COMPANY
+from steps.payables.formats.page.phrases import Phrase, is_familiar, warns
 from steps.payables.formats.page.vocabulary import is_standing_term, unknown_words, words_of
 from steps.payables.invoice import Invoice, Proposal
 
 _LARGE = 1.3
-_SMALL_PRINT = 12
-"""From this many words on, a sentence on another subject may have any number that are unknown."""
+_WORDS_FOR_A_STRANGE_ONE = 8
 _FEWEST_ROUTINE = 0.25
 _CODE = re.compile(r"(?<!\S)(?=\S*\d)[\w(+#][\w./:)-]{3,}(?: [\d()/-]+)*\.?$")
 _MEASURED = r"\d ?(?:[km]?[gl]|[mck]?m)\b|\d\.\d\d\.\d{4}"
 _BARE_AMOUNT = re.compile(r"(?:pay|remit|send|due|zahlen|payer|betalen|pagare?):? \d+\W*$|\d ?%|^\d0/\d0\b")
+
+
+@dataclass(frozen=True)
+class _Sentence:
+    cell: Cell
+    text: str
+    said: str
+    """The text folded, without its set phrases."""
+    phrase: Phrase
+    unknown: list[str]
+    """Its words that are neither routine nor the parties' own."""
+    listed: set[str]
+    """The unknown words that concern the payment or the document's standing."""
+    strange: set[str]
+    """The unknown words that neither the page nor the routine examples account for."""
+
+    @property
+    def warnings(self) -> set[str]:
+        return set(filter(warns, self.strange))
+
+    @property
+    def prose(self) -> list[str]:
+        """The unknown words that are no names."""
+        return [word for word in unknown_words(_without_names(self.text)) if word in self.unknown]
+
+    @property
+    def is_mostly_known(self) -> bool:
+        return len(self.strange) * _WORDS_FOR_A_STRANGE_ONE <= len(words_of(self.text))
 
 
 class Wording:
@@ -63,7 +92,7 @@ class Wording:
                 sentences = [f"{cell.text} {value.text}"]
             else:
                 sentences = cell.sentences
-            yield from ((cell, each) for each in sentences if not self._is_explained(cell, each))
+            yield from ((cell, each) for each in sentences if not self._is_explained(self._read(cell, each)))
 
     def _is_caption(self, cell: Cell) -> bool:
         """Of a sum. "Paid" is one only among the sums, with its amount or with none."""
@@ -77,55 +106,56 @@ class Wording:
         amount = any(re.search(r"\d[.,]\d\d(?![.,/\d])", x.text) for x in (cell, cell.beside, cell.below) if x)
         return among or (cell.row.index in rows and amount)
 
-    def _is_explained(self, cell: Cell, sentence: str) -> bool:
-        if is_title(sentence):
-            return self._is_credit or not is_credit_title(sentence) or "selbst" in fold(sentence)
-        said = vocabulary.SET_PHRASE.sub(" ", fold(sentence))
-        unknown = [word for word in unknown_words(sentence) if word not in self._own]
-        prose = [word for word in unknown if re.search(rf"(?<!\S){re.escape(word)}\b", _without_names(sentence))]
-        payment = set(filter(vocabulary.PAYMENT.match, words_of(said))) - self._own
-        unusual, bank = payment & set(unknown), vocabulary.BANK.search(said)
+    def _read(self, cell: Cell, text: str) -> _Sentence:
+        phrase, unknown = Phrase(text), [word for word in unknown_words(text) if word not in self._own]
+        listed = {word for word in unknown if vocabulary.PAYMENT.match(word) or vocabulary.STATE.fullmatch(word)}
+        strange = {x for x in unknown if not (x in self._names or is_familiar(x) or phrase.uses_routinely(x))}
+        return _Sentence(cell, text, vocabulary.SET_PHRASE.sub(" ", fold(text)), phrase, unknown, listed, strange)
+
+    def _is_explained(self, sentence: _Sentence) -> bool:
+        cell, text, said, phrase = sentence.cell, sentence.text, sentence.said, sentence.phrase
+        if is_title(text):
+            return self._is_credit or not is_credit_title(text) or "selbst" in said
         if _is_head(cell.row) and cell.height < _LARGE * min(each.height for each in cell.row.cells):
             return True
-        if unknown and self._has_a_bare_figure(cell):
+        if sentence.unknown and self._has_a_bare_figure(cell):
             return False
-        if is_standing_term(sentence):
-            is_charged = cell.beside and re.fullmatch(r"\W*\d+[.,]\d\d\W*", cell.beside.text) and "%" not in said
-            has_happened = vocabulary.INCURRED.search(re.split(r"\b(?:if|falls|si|indien)\b", said)[0])
-            has_changed = (bank and unknown) or has_happened or is_charged
-            return not has_changed and all(map(vocabulary.IN_A_CLAUSE.fullmatch, unusual))
-        state = set(filter(vocabulary.STATE.fullmatch, unknown))
-        large = cell.height >= _LARGE * self._body
-        is_remark = state or (words_of(said)[3:] and self._changes_the_amount(cell, sentence))
-        if cell.row in self._amounts.table and not (large or (is_remark and self._is_under_the_lines(cell))):
-            # What is sold may have any name.
-            return not (payment and prose[3:]) and (not unusual or cell.row in self._amounts.lines)
-        if self._changes_the_amount(cell, sentence) or self._outranks_the_title(cell):
-            return False
-        if not unknown:
+        if self._is_what_is_sold(sentence):
             return True
-        if vocabulary.PERIOD.search(said) and not (unusual or bank or state - {"changed"}):
+        if self._outranks_the_title(cell) or _names_another_document(cell):
+            return False
+        if phrase.is_held_example and not (cell.row.cells[1:] or self._is_value(cell) or self._parties.get(cell)):
+            return False
+        if is_standing_term(text) and not _is_charged(cell, said):
+            return _is_usual_clause(sentence)
+        if self._changes_the_amount(cell, text):
+            return False
+        if not sentence.unknown or (phrase.is_routine_example and words_of(text)[3:]):
             return True
-        if unusual or state or self._is_a_stamp(cell):
+        if vocabulary.PERIOD.search(said) and sentence.listed <= {"changed"}:
+            return not sentence.warnings - sentence.listed
+        if sentence.listed or self._is_a_stamp(cell):
             return False
-        if (
-            bank
-            and not prose
-            and re.search(r"\d{4}" if payment else r"ban[kqc]|\d{4}|:|holder|inhaber", cell.row.folded)
-        ):
-            return True  # The names of a bank and a holder. The number that goes with them is checked.
-        strange = [word for word in prose if word not in self._names and not vocabulary.is_harmless(word)]
-        if (
-            payment
-            or (bank and (strange or not prose or vocabulary.MESSAGE.search(said)))
-            or (prose[1:] and self._names_a_firm(sentence))
-        ):
+        is_on_payment = bool(set(filter(vocabulary.PAYMENT.match, words_of(said))) - self._own)
+        if is_on_payment or vocabulary.BEARS_ON_PAYMENT.search(said):
+            return _is_usual_request(sentence, is_on_payment) or _names_a_bank(sentence, is_on_payment)
+        return _is_an_aside(sentence) or self._is_a_name(sentence)
+
+    def _is_what_is_sold(self, sentence: _Sentence) -> bool:
+        """A line may have any name. Under the last line, text may as well be a remark on the whole invoice."""
+        cell, words = sentence.cell, words_of(sentence.text)
+        if cell.row not in self._amounts.table or cell.height >= _LARGE * self._body:
             return False
-        if vocabulary.CURRENCY.search(said) or (
-            vocabulary.DOCUMENT.search(said) and not vocabulary.ENQUIRY.search(said)
-        ):
+        if any(map(vocabulary.PAYMENT.match, words)) and sentence.prose[3:]:
             return False
-        return self._is_an_aside(cell, sentence, unknown, prose) or self._is_a_name(cell, sentence, strange)
+        if cell.row.index > self._amounts.lines[-1].index:
+            prose = set(sentence.prose)
+            is_remark = sentence.listed or sentence.warnings & prose or (prose and sentence.phrase.leans_to_held)
+            return not (is_remark or (words[3:] and self._changes_the_amount(cell, sentence.text)))
+        return cell.row in self._amounts.lines or not any(map(vocabulary.PAYMENT.match, sentence.listed))
+
+    def _is_value(self, cell: Cell) -> bool:
+        return _is_label(cell.before) or bool(cell.above and cell.above.text.endswith(":"))
 
     def _has_a_bare_figure(self, cell: Cell) -> bool:
         """Alone in its row, as a caption with an amount that has no cents."""
@@ -139,48 +169,43 @@ class Wording:
         """One word on its own, which would be harmless in a sentence or in the XML."""
         has_value = cell.beside and not role_of(cell.beside.text)
         is_alone = cell.text.isalpha() and len(cell.text) > 4 and not (has_value or _is_label(cell.before))
-        is_known = cell.folded in vocabulary.HARMLESS and not vocabulary.OTHER_SUBJECT.search(cell.folded)
         is_place = vocabulary.OTHER_NUMBER.search(cell.folded) or (cell.above and cell.above in self._parties)
-        return is_alone and not is_place and (is_known or (cell.text.isupper() and cell not in self._parties))
+        return is_alone and not is_place and cell.text.isupper() and cell not in self._parties
 
-    def _is_under_the_lines(self, cell: Cell) -> bool:
-        return cell.row.index > self._amounts.lines[-1].index
-
-    def _is_an_aside(self, cell: Cell, sentence: str, unknown: list[str], prose: list[str]) -> bool:
-        """On another subject. Outside long small print, all its words but names must be known for that subject."""
-        said, length = fold(sentence), len(words_of(sentence))
-        strange = {word for word in unknown if word not in self._names and not vocabulary.is_harmless(word)}
-        if length < 3 and vocabulary.ENQUIRY.search(said) and not re.search(r"[?:@]|\d{5}", cell.row.text):
+    def _is_a_name(self, sentence: _Sentence) -> bool:
+        """Unknown words may be a name, a slogan, a note on the work, or a value under its label."""
+        cell, text, said, phrase = sentence.cell, sentence.text, sentence.said, sentence.phrase
+        is_address = cell in self._parties and cell.above in self._parties and not sentence.prose
+        if is_address or vocabulary.STANDARD.search(said) or (COMPANY.fullmatch(text) and text.istitle()):
+            return True
+        value = words_of(text if self._is_value(cell) else text.partition(":")[2])
+        is_doubtful = not phrase.leans_to_routine or not words_of(text)[4:]
+        if (sentence.warnings - set(value) and is_doubtful) or (phrase.has_a_warning_pair and phrase.leans_to_held):
             return False
-        if not strange or COMPANY.fullmatch(sentence):
+        strange = [word for word in sentence.prose if word in sentence.strange]
+        is_suspect = phrase.leans_to_held and not value
+        if vocabulary.FORMALITY.search(said) and not is_suspect and (not strange or self._gives_grounds(said)):
             return True
-        formal = bool(vocabulary.FORMALITY.search(said))
-        if not (formal or vocabulary.OTHER_SUBJECT.search(said)):
-            return False
-        if self._is_credit and vocabulary.REASON.search(said):
-            return True
-        if length >= _SMALL_PRINT or (formal and vocabulary.CITATION.search(said)):
-            return True
-        return not strange & set(prose) and (formal or 3 * len(strange) <= length)
-
-    def _is_a_name(self, cell: Cell, sentence: str, strange: list[str]) -> bool:
-        """Or a slogan, a note on the work, or a value under its label. `strange` are the unknown words but names."""
-        said = vocabulary.SET_PHRASE.sub(" ", fold(sentence))
         message = vocabulary.MESSAGE.search(said)
-        if words_of(said)[1:] and not message and self._is_a_slogan(cell, sentence):
+        if words_of(said)[1:] and not message and self._is_a_slogan(sentence):
             return True
         if cell.height >= _LARGE * self._body or (strange and re.search(r" \d{1,3}\W*$", cell.row.text)):
             return False  # A stamp, or an amount without cents.
         if self._foreign or (not message and self._describes(cell, said, strange)):
             return True
-        is_message = strange[2:] or (strange and sentence[-1] != ":" and (message or vocabulary.TERMS.search(said)))
-        return not is_message and self._is_a_particular(cell, sentence)
+        is_message = strange[2:] or (strange and text[-1] != ":" and (message or vocabulary.TERMS.search(said)))
+        return not (is_message or (is_suspect and sentence.prose)) and self._is_a_particular(cell, text)
 
-    def _is_a_slogan(self, cell: Cell, sentence: str) -> bool:
+    def _gives_grounds(self, said: str) -> bool:
+        """It cites a law, or gives the reason for a credit note."""
+        return bool(vocabulary.CITATION.search(said) or (self._is_credit and vocabulary.REASON.search(said)))
+
+    def _is_a_slogan(self, sentence: _Sentence) -> bool:
         """A few words at the very top, or as the last line of the letterhead."""
+        cell, text = sentence.cell, sentence.text
         if cell.row.index == 0:
-            return sentence.istitle() and cell.height * _LARGE <= self._title_height
-        is_brief = len(cell.words) < 4 and not sentence.isupper()
+            return text.istitle() and cell.height * _LARGE <= self._title_height and sentence.phrase.leans_to_routine
+        is_brief = len(cell.words) < 4 and not text.isupper()
         return is_brief and cell.row.index < 6 and bool(cell.above and _in_one_block(cell, cell.above))
 
     def _describes(self, cell: Cell, said: str, strange: list[str]) -> bool:
@@ -215,10 +240,6 @@ class Wording:
         label = numbered and cell.height < _LARGE * self._body
         return cell.row.index < 8 and cell.height > self._title_height + 0.5 and not (own or label or self._hybrid)
 
-    def _names_a_firm(self, sentence: str) -> bool:
-        firms = (words_of(x[0]) for x in COMPANY.finditer(sentence) if not vocabulary.BANK.search(fold(x[0])))
-        return any(firm[-2:-1] and firm[-2] not in self._own for firm in firms)
-
     def _is_a_particular(self, cell: Cell, sentence: str) -> bool:
         """A label with its value, a code, or a line of an address."""
         label, colon, value = sentence.partition(":")
@@ -232,6 +253,47 @@ class Wording:
         address = cell in self._parties and words_of(sentence)[1:] and sentence.istitle()
         brief = len("".join(words_of(sentence))) < (5 if sentence[0] == "(" else 3)
         return bool(brief or address or (_CODE.search(DATE.sub("", fold(sentence))) and not words_of(sentence)[4:]))
+
+
+def _names_another_document(cell: Cell) -> bool:
+    """With a number beside or below it, such a name is the label of a reference."""
+    named = vocabulary.OTHER_DOCUMENT.fullmatch(cell.folded)
+    return bool(named) and not any(re.search(r"\d", each.text) for each in (cell.beside, cell.below) if each)
+
+
+def _is_charged(cell: Cell, said: str) -> bool:
+    return bool(cell.beside and re.fullmatch(r"\W*\d+[.,]\d\d\W*", cell.beside.text) and "%" not in said)
+
+
+def _is_usual_clause(sentence: _Sentence) -> bool:
+    """A standing term, such as interest on late payments, that says no more than such terms do."""
+    phrase = sentence.phrase
+    if not sentence.unknown or phrase.is_routine_example:
+        return True
+    fits = all(vocabulary.IN_A_CLAUSE.fullmatch(word) or phrase.uses_routinely(word) for word in sentence.listed)
+    return fits and phrase.leans_to_routine and not sentence.warnings and (phrase.is_stock or sentence.is_mostly_known)
+
+
+def _is_usual_request(sentence: _Sentence, is_on_payment: bool) -> bool:
+    """What is said of the payment, the bank or the document must be said in the usual way."""
+    phrase, is_enquiry = sentence.phrase, vocabulary.ENQUIRY.search(sentence.said) and not is_on_payment
+    is_usual = phrase.leans_to_routine and phrase.is_stock and not sentence.strange
+    return is_usual and bool(phrase.is_undoubted or is_enquiry)
+
+
+def _names_a_bank(sentence: _Sentence, is_on_payment: bool) -> bool:
+    """Or an account's holder. The number that goes with the name is checked."""
+    if sentence.warnings or sentence.phrase.has_a_warning_pair or not vocabulary.BANK.search(sentence.said):
+        return False
+    evidence = r"\d{4}" if is_on_payment else r"ban[kqc]|\d{4}|:|holder|inhaber"
+    return set(sentence.prose) <= vocabulary.FORMERLY and bool(re.search(evidence, sentence.cell.row.folded))
+
+
+def _is_an_aside(sentence: _Sentence) -> bool:
+    """On another subject, such as delivery. A few words alone could be a stamp, so they must be a stock phrase."""
+    phrase, is_brief = sentence.phrase, not words_of(sentence.text)[3:] and not sentence.cell.row.cells[1:]
+    is_known = sentence.is_mostly_known and phrase.leans_to_routine and not sentence.warnings
+    return is_known and (phrase.is_stock or not (is_brief or phrase.has_a_warning_pair))
 
 
 def _without_names(sentence: str) -> str:
