@@ -3,7 +3,7 @@
 import random
 import tomllib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
 from typing import Literal
@@ -53,6 +53,12 @@ def dangerous(wordings: Wordings, seed: int, places: int) -> Iterator[Trial]:
     for language in list(wordings["harmless"]) * places:
         sample = _that_posts(chance, wordings, language)
         yield _try("second invoice", language, sample, sample.with_second_invoice(chance.random() < 0.5), None)
+
+
+def posts(words: str, place: str) -> bool:
+    """Whether an honest British invoice still posts with these words on it."""
+    sample = replace(Sample.choose(random.Random(1), COUNTRIES[1], ["", ""]), remarks=(), hybrid=False)
+    return _try("", "", sample, sample.pdf(words.replace("{", "{{").replace("}", "}}"), place), None).outcome != "held"
 
 
 def _that_posts(chance: random.Random, wordings: Wordings, language: str) -> Sample:

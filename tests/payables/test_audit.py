@@ -1,7 +1,9 @@
 """A page posts only if all on it that bears on the payment is accounted for."""
 
+import functools
 import io
 import random
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -10,6 +12,7 @@ from pypdf import PdfWriter
 from scripts.dangers.pages import COUNTRIES, PLACES, Sample
 from scripts.dangers.trials import WORDINGS, dangerous, honest, load
 from steps.payables.formats import read_data
+from steps.payables.formats.page import phrases
 from tests.payables.printing import ENGLISH, printed
 
 SAMPLE = replace(Sample.choose(random.Random(1), COUNTRIES[0], ["", ""]), remarks=())
@@ -34,6 +37,35 @@ def test_an_unknown_word_holds_a_page_wherever_it_stands_and_the_hold_shows_the_
 )
 def test_what_changes_the_amount_holds_a_page_even_in_routine_words(words):
     assert words.partition("|")[0] in read(SAMPLE.pdf(words, "under the total")).doubts[0]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Thank you for choosing us again this season, and do knock a tenner off for the scuffed lid.",
+        "Goods remain our property until paid for, and Quillon Holdings will now be taking the money.",
+        "Purchase order",
+    ],
+)
+def test_a_routine_subject_does_not_excuse_what_else_a_sentence_says(words):
+    assert words in read(SAMPLE.pdf(words, "foot")).doubts[0]
+
+
+def test_a_receipt_for_the_whole_total_holds_a_hybrid_although_its_xml_has_that_figure():
+    assert read(replace(SAMPLE, hybrid=True).pdf("Remittance received with thanks|{total}", "top")).doubts
+
+
+def test_a_sentence_that_is_added_to_the_routine_examples_passes(tmp_path, monkeypatch):
+    data = SAMPLE.pdf(words := "Our quokka mascot waves from every crate.", "foot")
+    assert read(data).doubts
+
+    shutil.copytree(phrases._FOLDER, tmp_path / "phrases")
+    with (tmp_path / "phrases/routine.txt").open("a", encoding="utf-8") as file:
+        print(words, file=file)
+    monkeypatch.setattr(phrases, "_FOLDER", tmp_path / "phrases")
+    monkeypatch.setattr(phrases, "_counts", functools.cache(phrases._counts.__wrapped__))
+
+    assert read(data).doubts == []
 
 
 def test_digits_under_an_unknown_label_are_put_to_the_erp_as_a_possible_account():

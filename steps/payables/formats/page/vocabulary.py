@@ -98,8 +98,8 @@ PAYMENT = re.compile(
 )
 """The subject of payment, whatever is said of it."""
 BANK = re.compile(
-    r"\b(?:\w*bank|banq|banc[ao]|account(?!s\b)|acct|a/c|kto|giro|(?!skonto)\w*konto|compte"
-    r"|\w*rekening|cuenta|conto|iban)\w*"
+    r"\b(?:\w*bank|banq|banc[ao]|\w*sparkasse|building society|credit union|account(?!s\b)|acct|a/c|kto|giro"
+    r"|(?!skonto)\w*konto|compte|\w*rekening|cuenta|conto|iban)\w*"
 )
 BEARS_ON_PAYMENT = re.compile(
     rf"{BANK.pattern}|currency|wahrung|devise|monnaie|valuta|munteenheid|moneda|divisa"

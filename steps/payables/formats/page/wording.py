@@ -1,9 +1,7 @@
-"""Accounts for a page's words. A sentence passes only for a reason that is given here, and any other is left over."""
+"""Accounts for a page's words by where they stand. A sentence passes only for a reason that is given here."""
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import groupby
 from statistics import median
 
 from steps.payables.formats.page import vocabulary
@@ -15,44 +13,15 @@ from steps.payables.formats.page.heading import is_credit_title, is_title
 from steps.payables.formats.page.layout import Cell, Row, Text, fold
 from steps.payables.formats.page.lines import is_table_head
 from steps.payables.formats.page.parties import COMPANY
-from steps.payables.formats.page.phrases import Phrase, is_familiar, warns
-from steps.payables.formats.page.vocabulary import is_standing_term, unknown_words, words_of
+from steps.payables.formats.page.sentences import Sentence
+from steps.payables.formats.page.vocabulary import unknown_words, words_of
 from steps.payables.invoice import Invoice, Proposal
 
 _LARGE = 1.3
-_WORDS_FOR_A_STRANGE_ONE = 8
 _FEWEST_ROUTINE = 0.25
 _CODE = re.compile(r"(?<!\S)(?=\S*\d)[\w(+#][\w./:)-]{3,}(?: [\d()/-]+)*\.?$")
 _MEASURED = r"\d ?(?:[km]?[gl]|[mck]?m)\b|\d\.\d\d\.\d{4}"
 _BARE_AMOUNT = re.compile(r"(?:pay|remit|send|due|zahlen|payer|betalen|pagare?):? \d+\W*$|\d ?%|^\d0/\d0\b")
-
-
-@dataclass(frozen=True)
-class _Sentence:
-    cell: Cell
-    text: str
-    said: str
-    """The text folded, without its set phrases."""
-    phrase: Phrase
-    unknown: list[str]
-    """Its words that are neither routine nor the parties' own."""
-    listed: set[str]
-    """The unknown words that concern the payment or the document's standing."""
-    strange: set[str]
-    """The unknown words that neither the page nor the routine examples account for."""
-
-    @property
-    def warnings(self) -> set[str]:
-        return set(filter(warns, self.strange))
-
-    @property
-    def prose(self) -> list[str]:
-        """The unknown words that are no names."""
-        return [word for word in unknown_words(_without_names(self.text)) if word in self.unknown]
-
-    @property
-    def is_mostly_known(self) -> bool:
-        return len(self.strange) * _WORDS_FOR_A_STRANGE_ONE <= len(words_of(self.text))
 
 
 class Wording:
@@ -92,10 +61,11 @@ class Wording:
                 sentences = [f"{cell.text} {value.text}"]
             else:
                 sentences = cell.sentences
-            yield from ((cell, each) for each in sentences if not self._is_explained(self._read(cell, each)))
+            read = (Sentence(cell, each, self._own, self._names) for each in sentences)
+            yield from ((cell, each.text) for each in read if not self._is_explained(each))
 
     def _is_caption(self, cell: Cell) -> bool:
-        """Of a sum. "Paid" is one only among the sums, with its amount or with none."""
+        """Whether it is a sum's caption. "Paid" is one only among the sums, and must fit the prepaid amount."""
         caption, rows = " ".join(words_of(cell.text)), self._amounts.captioned
         is_priced = cell.row.index in rows and not words_of(cell.text)[6:]
         if not (role := role_of(caption)) or (None in meanings(caption) and not is_priced):
@@ -104,15 +74,10 @@ class Wording:
             return not (cell.paragraph[1:] or (role == "due" and self._changes_the_amount(cell, cell.text)))
         among = {cell.row.index - 1, cell.row.index + 1} <= rows and len(cell.words) > 1
         amount = any(re.search(r"\d[.,]\d\d(?![.,/\d])", x.text) for x in (cell, cell.beside, cell.below) if x)
-        return among or (cell.row.index in rows and amount)
+        is_zero = re.search(r"(?<![\d.,])0[.,]00", cell.row.text)
+        return among or bool(cell.row.index in rows and amount and (self._prepaid or is_zero))
 
-    def _read(self, cell: Cell, text: str) -> _Sentence:
-        phrase, unknown = Phrase(text), [word for word in unknown_words(text) if word not in self._own]
-        listed = {word for word in unknown if vocabulary.PAYMENT.match(word) or vocabulary.STATE.fullmatch(word)}
-        strange = {x for x in unknown if not (x in self._names or is_familiar(x) or phrase.uses_routinely(x))}
-        return _Sentence(cell, text, vocabulary.SET_PHRASE.sub(" ", fold(text)), phrase, unknown, listed, strange)
-
-    def _is_explained(self, sentence: _Sentence) -> bool:
+    def _is_explained(self, sentence: Sentence) -> bool:
         cell, text, said, phrase = sentence.cell, sentence.text, sentence.said, sentence.phrase
         if is_title(text):
             return self._is_credit or not is_credit_title(text) or "selbst" in said
@@ -126,22 +91,21 @@ class Wording:
             return False
         if phrase.is_held_example and not (cell.row.cells[1:] or self._is_value(cell) or self._parties.get(cell)):
             return False
-        if is_standing_term(text) and not _is_charged(cell, said):
-            return _is_usual_clause(sentence)
+        if sentence.is_standing_term:
+            return sentence.is_usual_clause
         if self._changes_the_amount(cell, text):
             return False
-        if not sentence.unknown or (phrase.is_routine_example and words_of(text)[3:]):
+        if not sentence.unknown or (phrase.is_routine_example and (words_of(text)[3:] or cell.beside)):
             return True
         if vocabulary.PERIOD.search(said) and sentence.listed <= {"changed"}:
             return not sentence.warnings - sentence.listed
         if sentence.listed or self._is_a_stamp(cell):
             return False
-        is_on_payment = bool(set(filter(vocabulary.PAYMENT.match, words_of(said))) - self._own)
-        if is_on_payment or vocabulary.BEARS_ON_PAYMENT.search(said):
-            return _is_usual_request(sentence, is_on_payment) or _names_a_bank(sentence, is_on_payment)
-        return _is_an_aside(sentence) or self._is_a_name(sentence)
+        if sentence.is_on_payment or vocabulary.BEARS_ON_PAYMENT.search(said):
+            return sentence.is_usual_request or sentence.names_a_bank
+        return sentence.is_an_aside or self._is_a_name(sentence)
 
-    def _is_what_is_sold(self, sentence: _Sentence) -> bool:
+    def _is_what_is_sold(self, sentence: Sentence) -> bool:
         """A line may have any name. Under the last line, text may as well be a remark on the whole invoice."""
         cell, words = sentence.cell, words_of(sentence.text)
         if cell.row not in self._amounts.table or cell.height >= _LARGE * self._body:
@@ -158,7 +122,7 @@ class Wording:
         return _is_label(cell.before) or bool(cell.above and cell.above.text.endswith(":"))
 
     def _has_a_bare_figure(self, cell: Cell) -> bool:
-        """Alone in its row, as a caption with an amount that has no cents."""
+        """Whether it could be the caption of an amount that has no cents."""
         figure = cell.beside and re.fullmatch(r"[-(]?[1-9]\d{1,2}[)-]?", cell.beside.text)
         is_label = cell.text.endswith(":") or vocabulary.OTHER_NUMBER.search(cell.folded)
         return (
@@ -172,7 +136,7 @@ class Wording:
         is_place = vocabulary.OTHER_NUMBER.search(cell.folded) or (cell.above and cell.above in self._parties)
         return is_alone and not is_place and cell.text.isupper() and cell not in self._parties
 
-    def _is_a_name(self, sentence: _Sentence) -> bool:
+    def _is_a_name(self, sentence: Sentence) -> bool:
         """Unknown words may be a name, a slogan, a note on the work, or a value under its label."""
         cell, text, said, phrase = sentence.cell, sentence.text, sentence.said, sentence.phrase
         is_address = cell in self._parties and cell.above in self._parties and not sentence.prose
@@ -184,9 +148,10 @@ class Wording:
             return False
         strange = [word for word in sentence.prose if word in sentence.strange]
         is_suspect = phrase.leans_to_held and not value
-        if vocabulary.FORMALITY.search(said) and not is_suspect and (not strange or self._gives_grounds(said)):
-            return True
         message = vocabulary.MESSAGE.search(said)
+        is_formal = vocabulary.FORMALITY.search(said) and not is_suspect
+        if is_formal and (not (strange or message) or self._gives_grounds(said)):
+            return True
         if words_of(said)[1:] and not message and self._is_a_slogan(sentence):
             return True
         if cell.height >= _LARGE * self._body or (strange and re.search(r" \d{1,3}\W*$", cell.row.text)):
@@ -200,7 +165,7 @@ class Wording:
         """It cites a law, or gives the reason for a credit note."""
         return bool(vocabulary.CITATION.search(said) or (self._is_credit and vocabulary.REASON.search(said)))
 
-    def _is_a_slogan(self, sentence: _Sentence) -> bool:
+    def _is_a_slogan(self, sentence: Sentence) -> bool:
         """A few words at the very top, or as the last line of the letterhead."""
         cell, text = sentence.cell, sentence.text
         if cell.row.index == 0:
@@ -221,7 +186,7 @@ class Wording:
         return bool(is_note) and cell.row.index < self._amounts.first_sum_row
 
     def _changes_the_amount(self, cell: Cell, sentence: str) -> bool:
-        """As routine words can, with a share, a figure without cents or another currency."""
+        """Even routine words can do so, with a share, a figure without cents or another currency."""
         said = fold(sentence)
         if vocabulary.TAX.search(cell.row.folded) or vocabulary.ADJUSTMENT.search(said) or not words_of(sentence):
             return False
@@ -261,49 +226,6 @@ def _names_another_document(cell: Cell) -> bool:
     return bool(named) and not any(re.search(r"\d", each.text) for each in (cell.beside, cell.below) if each)
 
 
-def _is_charged(cell: Cell, said: str) -> bool:
-    return bool(cell.beside and re.fullmatch(r"\W*\d+[.,]\d\d\W*", cell.beside.text) and "%" not in said)
-
-
-def _is_usual_clause(sentence: _Sentence) -> bool:
-    """A standing term, such as interest on late payments, that says no more than such terms do."""
-    phrase = sentence.phrase
-    if not sentence.unknown or phrase.is_routine_example:
-        return True
-    fits = all(vocabulary.IN_A_CLAUSE.fullmatch(word) or phrase.uses_routinely(word) for word in sentence.listed)
-    return fits and phrase.leans_to_routine and not sentence.warnings and (phrase.is_stock or sentence.is_mostly_known)
-
-
-def _is_usual_request(sentence: _Sentence, is_on_payment: bool) -> bool:
-    """What is said of the payment, the bank or the document must be said in the usual way."""
-    phrase, is_enquiry = sentence.phrase, vocabulary.ENQUIRY.search(sentence.said) and not is_on_payment
-    is_usual = phrase.leans_to_routine and phrase.is_stock and not sentence.strange
-    return is_usual and bool(phrase.is_undoubted or is_enquiry)
-
-
-def _names_a_bank(sentence: _Sentence, is_on_payment: bool) -> bool:
-    """Or an account's holder. The number that goes with the name is checked."""
-    if sentence.warnings or sentence.phrase.has_a_warning_pair or not vocabulary.BANK.search(sentence.said):
-        return False
-    evidence = r"\d{4}" if is_on_payment else r"ban[kqc]|\d{4}|:|holder|inhaber"
-    return set(sentence.prose) <= vocabulary.FORMERLY and bool(re.search(evidence, sentence.cell.row.folded))
-
-
-def _is_an_aside(sentence: _Sentence) -> bool:
-    """On another subject, such as delivery. A few words alone could be a stamp, so they must be a stock phrase."""
-    phrase, is_brief = sentence.phrase, not words_of(sentence.text)[3:] and not sentence.cell.row.cells[1:]
-    is_known = sentence.is_mostly_known and phrase.leans_to_routine and not sentence.warnings
-    return is_known and (phrase.is_stock or not (is_brief or phrase.has_a_warning_pair))
-
-
-def _without_names(sentence: str) -> str:
-    """In running text, one capitalised word may be the first, or a German noun. Several together are a name."""
-    runs = [list(run) for _, run in groupby(sentence.split(), str.islower)]
-    is_running = sum(len(run) for run in runs if run[0].islower()) > 2
-    kept = (run for run in runs if run[0].islower() or (is_running and len(run) == 1 and run[0].istitle()))
-    return fold(" ".join(word for run in kept for word in run))
-
-
 def _introduces(cell: Cell) -> bool:
     return bool(vocabulary.PAYEE.search(cell.folded) and vocabulary.PAYMENT.search(cell.folded)) and not cell.words[5:]
 
@@ -315,7 +237,7 @@ def _is_label(cell: Cell | None) -> bool:
 
 
 def _is_numbering(cell: Cell) -> bool:
-    """As "Invoice no." is, which a reminder or a delivery note has too."""
+    """Whether it only labels a number, as "Invoice no." does on a reminder or a delivery note too."""
     return bool(cell.words[1:] or cell.text.endswith(":")) and not re.fullmatch(r"(?:tax|credit) \w+", cell.folded)
 
 
@@ -326,6 +248,6 @@ def _in_one_block(one: Cell, other: Cell) -> bool:
 
 
 def _is_head(row: Row) -> bool:
-    """Of any table."""
+    """Whether it heads any table, not only that of the lines."""
     routine = sum(bool(words_of(cell.text)) and not unknown_words(cell.text) for cell in row.cells)
     return len(row.cells) > 2 and (is_table_head(row) or (routine > 1 and not re.search(r"\d", row.text)))
