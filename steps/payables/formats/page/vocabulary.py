@@ -67,7 +67,7 @@ SET_PHRASE = re.compile(
     r"(?= (?:within|by|to|in|payable))|(?:(?:up)?on|of) receipt|no later than|ohne (?:abzug|abschlag)|without deduction"
     r"|mit dieser rechnung(?=.* berechne)|this invoice (?:covers|is for)|computer.generated"
     r"|(?:was |is )?generated electronically|(?:valid )?without (?:a )?signature|nur(?= innerhalb)"
-    r"|do not hesitate|(?<=us )dollars"
+    r"|bon de commande|do not hesitate|(?<=us )dollars"
     r"|(?:vielen )?dank fur ihren? (?:auftrag|bestellung|einkauf)|(?:tva|vat)[ \d%]* (?:acquittee|payee) sur les \w+"
     r"|(?:es bestehen )?(?:rabatt|entgeltminderung)\w*.{0,40}bonusvereinbarungen"
     r"|(?:pas d'|aucun |sans )escompte.*|escompte.*neant"
@@ -119,7 +119,7 @@ STATE = re.compile(
     r"|amended|error|disput\w*"
     r"|ignore|disregard|reminder|\w*mahnung|rappel|herinnering|already|bereits|deja|reeds|instead|changed|moved|nothing"
     r"|geandert|gewijzigd|free|gratis|kostenlos|gratuit\w*|half|halfte|helft|moitie|instal+ments?|raten|thirds?|drittel|tiers|derde|only|nur|niet"
-    r"|ersatz\w*|not|nicht|statement|new|neue[nrs]?|nieuwe?|nouve(?:au|lle)s?"
+    r"|altered|updated|different|ersatz\w*|not|nicht|statement|new|neue[nrs]?|nieuwe?|nouve(?:au|lle)s?"
 )
 """What says that a document is not to be paid as it stands. No subject, label or place makes such a word harmless."""
 TERMS = re.compile(r"\b(?:terms?|amount|total|due|betrag|summe|bedingung|ziel|montant|conditions|bedrag|termijn)")
