@@ -136,7 +136,7 @@ REMARK = re.compile(
 """Labels that leave their value to speak for itself."""
 
 CLAUSE = re.compile(
-    r"\b(?:late|overdue|past due|interest|penalt|verzug|rucklastschrift|retard|penalit|indemnit|rente|demora|mora\b"
+    r"\b(?:late\b|overdue|past due|interest\b|penalt|verzug|rucklastschrift|retard|penalit|indemnit|rente|demora|mora\b"
     r"|property|ownership|title|eigentum|propriete|eigendom|propiedad|proprieta|capital|kapital|stammkapital"
     r"|franco de port|free shipping|we accept|accepted|accepte|modes? de reglement|pouvez regler"
     r"|ignore this if|disregard this if)"

@@ -116,7 +116,8 @@ class Wording:
             prose = set(sentence.prose)
             is_remark = sentence.listed or sentence.warnings & prose or (prose and sentence.phrase.leans_to_held)
             return not (is_remark or (words[3:] and self._changes_the_amount(cell, sentence.text)))
-        return cell.row in self._amounts.lines or not any(map(vocabulary.PAYMENT.match, sentence.listed))
+        is_priced = cell.row in self._amounts.lines and cell.row.cells[2:]
+        return bool(is_priced) or not any(map(vocabulary.PAYMENT.match, sentence.listed))
 
     def _is_value(self, cell: Cell) -> bool:
         return _is_label(cell.before) or bool(cell.above and cell.above.text.endswith(":"))
@@ -139,8 +140,9 @@ class Wording:
     def _is_a_name(self, sentence: Sentence) -> bool:
         """Unknown words may be a name, a slogan, a note on the work, or a value under its label."""
         cell, text, said, phrase = sentence.cell, sentence.text, sentence.said, sentence.phrase
-        is_address = cell in self._parties and cell.above in self._parties and not sentence.prose
-        if is_address or vocabulary.STANDARD.search(said) or (COMPANY.fullmatch(text) and text.istitle()):
+        is_address = self._parties.get(cell) or (cell in self._parties and cell.above in self._parties)
+        is_firm = COMPANY.fullmatch(text) and text.istitle()
+        if (is_address and not sentence.prose) or is_firm or vocabulary.STANDARD.search(said):
             return True
         value = words_of(text if self._is_value(cell) else text.partition(":")[2])
         is_doubtful = not phrase.leans_to_routine or not words_of(text)[4:]
