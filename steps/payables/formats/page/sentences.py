@@ -59,7 +59,7 @@ class Sentence:
         """Whether it only names a bank or an account's holder. The number that goes with the name is checked."""
         if self.warnings or self.phrase.has_a_warning_pair or not vocabulary.BANK.search(self.said):
             return False
-        evidence = r"\d{4}" if self.is_on_payment else r"ban[kqc]|\d{4}|:|holder|inhaber"
+        evidence = r"\d{4}" if self.is_on_payment else r"ban[kqc]|kasse|\d{4}|:|holder|inhaber"
         return set(self.prose) <= vocabulary.FORMERLY and bool(re.search(evidence, self.cell.row.folded))
 
     @property
