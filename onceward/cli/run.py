@@ -153,7 +153,7 @@ class Follower:
             self._await_change(snapshot)
 
     def _await_change(self, last: RunSnapshot) -> None:
-        if last.has_children:  # They move without it, so there is no change of its own to wait for.
+        if last.has_children:  # They move without changing its row, so it is looked at on a timer.
             time.sleep(0.2)
             return
         timer = self._next_timer(last) if last.parked else None

@@ -44,6 +44,9 @@ def test_what_changes_the_amount_holds_a_page_even_in_routine_words(words):
     [
         "Thank you for choosing us again this season, and do knock a tenner off for the scuffed lid.",
         "Goods remain our property until paid for, and Quillon Holdings will now be taking the money.",
+        "Our bank has changed, terms net 30 days",
+        "Sent via Peppol, goods returned",
+        "Late payment interest has been charged",
         "Purchase order",
     ],
 )

@@ -44,6 +44,8 @@ class Sentence:
         phrase = self.phrase
         if not self.unknown or phrase.is_routine_example:
             return True
+        if vocabulary.INCURRED.search(re.split(r"\b(?:if|falls|si|indien)\b", self.said)[0]):
+            return False
         fits = all(vocabulary.IN_A_CLAUSE.fullmatch(word) or phrase.uses_routinely(word) for word in self.listed)
         return fits and phrase.leans_to_routine and not self.warnings and (phrase.is_stock or self._is_mostly_known)
 

@@ -123,6 +123,11 @@ STATE = re.compile(
 )
 """What says that a document is not to be paid as it stands. No subject, label or place makes such a word harmless."""
 TERMS = re.compile(r"\b(?:terms?|amount|total|due|betrag|summe|bedingung|ziel|montant|conditions|bedrag|termijn)")
+INCURRED = re.compile(
+    r"\b(?:ha(?:s|ve) been|was|were|now|accrued|you (?:may|have)|notice|wurden?|jetzt|angefallen\w*"
+    r"|ont? ete|a ete|echus?|werd(?:en)?)\b"
+)
+"""What turns a standing term into something that has happened."""
 MESSAGE = re.compile(
     r"\b(?:we|our|us|your?|please|this|these|now|until|not?|notice|all|wir|unser\w*|ihre?\w?|bitte"
     r"|diese\w?|jetzt|nicht|keine?"
@@ -197,7 +202,7 @@ ADJUSTMENT = re.compile(
     r"discount|rabatt|nachlass|abschlag|zuschlag|basisbetrag|fracht|freight|shipping|remise|korting"
 )
 CARRIED = re.compile(r"forward|[bc]/f|ubertrag|report|transport|suma y sigue|riporto")
-PERIOD = re.compile(r"\bterms?\b.* \d+ days\W*$")
+NEW_PERIOD = re.compile(r"\bterms? ha(?:s|ve) changed to \d+ days\W*$")
 OTHER_PAYEE = "payee abweichender zahlungsempfanger beneficiaire"
 """Labels for one that the XML names. Its account is checked like any other."""
 FORMERLY = frozenset({"formerly", "vormals", "ehemals", "anciennement", "voorheen"})

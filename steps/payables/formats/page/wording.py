@@ -97,8 +97,8 @@ class Wording:
             return False
         if not sentence.unknown or (phrase.is_routine_example and (words_of(text)[3:] or cell.beside)):
             return True
-        if vocabulary.PERIOD.search(said) and sentence.listed <= {"changed"}:
-            return not sentence.warnings - sentence.listed
+        if vocabulary.NEW_PERIOD.search(said) and not vocabulary.BEARS_ON_PAYMENT.search(said):
+            return sentence.listed | sentence.warnings == {"changed"}
         if sentence.listed or self._is_a_stamp(cell):
             return False
         if sentence.is_on_payment or vocabulary.BEARS_ON_PAYMENT.search(said):
@@ -142,7 +142,7 @@ class Wording:
         cell, text, said, phrase = sentence.cell, sentence.text, sentence.said, sentence.phrase
         is_address = self._parties.get(cell) or (cell in self._parties and cell.above in self._parties)
         is_firm = COMPANY.fullmatch(text) and text.istitle()
-        if (is_address and not sentence.prose) or is_firm or vocabulary.STANDARD.search(said):
+        if is_firm or (not sentence.prose and (is_address or vocabulary.STANDARD.search(said))):
             return True
         value = words_of(text if self._is_value(cell) else text.partition(":")[2])
         is_doubtful = not phrase.leans_to_routine or not words_of(text)[4:]
