@@ -8,6 +8,8 @@ from pathlib import Path
 
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, func, make_url, select
 
+_SQLITE = {"timeout": 20, "isolation_level": None}
+
 
 def home() -> Path:
     return Path(os.environ.get("ONCEWARD_HOME", "").strip() or ".onceward").expanduser().absolute()
@@ -18,13 +20,33 @@ def shared_url() -> URL:
     return make_url(named) if named else URL.create("sqlite", database=str(home() / "ledger.db"))
 
 
+class Connections:
+    """Keeps SQLite's connections open until `close`, since each new one parses the ledger's whole schema."""
+
+    def __init__(self) -> None:
+        self._engines: dict[URL, Engine] = {}
+        self.with_tables: set[URL] = set()
+        """The databases in which the caller has found its tables."""
+
+    def engine(self, url: URL) -> Engine:
+        if url.get_backend_name() != "sqlite":
+            return _engine(url)
+        if url not in self._engines:
+            self._engines[url] = create_engine(url, max_overflow=-1, hide_parameters=True, connect_args=_SQLITE)
+        return self._engines[url]
+
+    def close(self) -> None:
+        for engine in list(self._engines.values()):
+            engine.dispose()
+
+
 @contextmanager
-def transaction(url: URL, *, lock: str | None = None) -> Iterator[Connection]:
+def transaction(url: URL, *, lock: str | None = None, kept: Connections | None = None) -> Iterator[Connection]:
     """Rolled back unless it is committed. Transactions that name the same `lock` run one after another, on any host."""
     sqlite = url.get_backend_name() == "sqlite"
     if sqlite:
         Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
-    with _engine(url).connect() as connection:
+    with (kept.engine(url) if kept else _engine(url)).connect() as connection:
         if sqlite:
             connection.exec_driver_sql("PRAGMA synchronous = EXTRA")
             connection.exec_driver_sql("PRAGMA fullfsync = ON")
@@ -39,10 +61,9 @@ def transaction(url: URL, *, lock: str | None = None) -> Iterator[Connection]:
 
 @lru_cache(maxsize=8)
 def _engine(url: URL) -> Engine:
-    """With no pool, since a connection does not outlast a frozen Lambda, and nothing tells a connector to close."""
+    """With no pool, since a connection to Postgres does not outlast a frozen Lambda."""
     if url.get_backend_name() == "sqlite":
-        options = {"timeout": 20, "isolation_level": None}
-        return create_engine(url, poolclass=NullPool, hide_parameters=True, connect_args=options)
+        return create_engine(url, poolclass=NullPool, hide_parameters=True, connect_args=_SQLITE)
     return create_engine(
         url.set(drivername="postgresql+psycopg"),
         poolclass=NullPool,

@@ -30,7 +30,7 @@ from sqlalchemy import (
     select,
 )
 
-from connectors.database import transaction
+from connectors.database import Connections, transaction
 from connectors.erp.errors import ErpBusyError, ErpError
 from connectors.erp.master_data import Directory, read_directory
 from connectors.erp.normalization import loose, strict
@@ -112,17 +112,21 @@ def export_id(serial: int) -> str:
 
 
 @contextmanager
-def open_erp(url: URL, folder: Path, tenant: str = DEFAULT_TENANT, *, writes: bool = True) -> Iterator["Erp"]:
+def open_erp(
+    url: URL, folder: Path, tenant: str = DEFAULT_TENANT, *, writes: bool = True, kept: Connections | None = None
+) -> Iterator["Erp"]:
     """With `writes`, the tenant's books are locked against every other worker until the first write."""
     directory = read_directory(folder, tenant)
     with ExitStack() as stack:
         with database_errors(url):
             lock = tenant_lock(tenant) if writes else None
-            connection = stack.enter_context(transaction(url, lock=lock))
-            if not inspect(connection).has_table(moved_files.name):
+            connection = stack.enter_context(transaction(url, lock=lock, kept=kept))
+            if not ((kept and url in kept.with_tables) or inspect(connection).has_table(moved_files.name)):
                 stack.close()
                 create_tables(url)
-                connection = stack.enter_context(transaction(url, lock=lock))
+                connection = stack.enter_context(transaction(url, lock=lock, kept=kept))
+        if kept:
+            kept.with_tables.add(url)
         yield Erp(connection, tenant, directory)
 
 

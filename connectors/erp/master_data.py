@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import time
 from collections.abc import Container, Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import lru_cache
@@ -58,6 +59,7 @@ _TABLES = (
 )
 _NEEDS_A_RECEIPT = {"": True, "goods": True, "good": True, "service": False, "services": False}
 
+_SETTLED_AFTER = 3  # Seconds. FAT keeps times to two.
 _Lines = dict[str, OrderLine]
 
 
@@ -104,7 +106,23 @@ def read_directory(folder: Path, tenant: str) -> Directory:
     own = tenant_folder(folder, tenant) or (folder if folder.resolve() == EXAMPLE.resolve() else None)
     if own is None:
         raise ErpError(f"The tenant {tenant!r} has no suppliers and orders. Put them in {folder / 'tenants' / tenant}.")
-    return _parsed(MasterData(own))
+    return _unchanged(own, stamps) if (stamps := _settled_stamps(own)) else _parsed(MasterData(own))
+
+
+def _settled_stamps(folder: Path) -> tuple[tuple[object, ...], ...]:
+    """What any edit of the files would change. Empty while one is so fresh that an edit could keep its timestamp."""
+    try:
+        states = {each.name: each.stat() for each in folder.iterdir()}
+    except OSError:
+        return ()  # Reading them reports it.
+    if any(time.time() - max(each.st_mtime, each.st_ctime) < _SETTLED_AFTER for each in states.values()):
+        return ()
+    return tuple((name, x.st_ino, x.st_size, x.st_mtime_ns, x.st_ctime_ns) for name, x in states.items())
+
+
+@lru_cache(maxsize=16)
+def _unchanged(folder: Path, stamps: object) -> Directory:
+    return _parsed(MasterData(folder))
 
 
 @lru_cache(maxsize=16)

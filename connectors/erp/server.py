@@ -1,6 +1,7 @@
 """The ERP as an MCP server. docs/examples/erp.md gives the contract, for a server that is to take its place."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ from mcp import types
 from mcp.server import Server, ServerRequestContext
 from pydantic import BaseModel, Field, ValidationError
 
-from connectors.database import home, shared_url
+from connectors.database import Connections, home, shared_url
 from connectors.erp import settings, upgrade
 from connectors.erp.database import Erp, look_up, open_erp, post_bill
 from connectors.erp.errors import ErpBusyError, ErpError
@@ -158,7 +159,7 @@ async def _call_tool(ctx: ServerRequestContext[Any], params: types.CallToolReque
         problems = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
         return _refusal(f"The arguments for {params.name!r} are not valid: {problems}.")
     try:
-        answer = await to_thread.run_sync(_in_transaction, tool, args, dict(ctx.meta or {}))
+        answer = await to_thread.run_sync(_in_transaction, tool, args, dict(ctx.meta or {}), ctx.lifespan_context)
     except ErpError as error:
         return _refusal(str(error), retry=isinstance(error, ErpBusyError))
     return types.CallToolResult(
@@ -166,12 +167,12 @@ async def _call_tool(ctx: ServerRequestContext[Any], params: types.CallToolReque
     )
 
 
-def _in_transaction(tool: _Tool, args: BaseModel, meta: dict[str, Any]) -> BaseModel:
+def _in_transaction(tool: _Tool, args: BaseModel, meta: dict[str, Any], kept: Connections) -> BaseModel:
     tenant, url = meta.get(TENANT, DEFAULT_TENANT), shared_url()
     if not isinstance(tenant, str) or not tenant.isprintable() or not tenant:
         raise ErpError(f"The request's {TENANT!r} in _meta must be the name of a tenant.")
     upgrade.move_bills(home() / upgrade.FILE, url)
-    with open_erp(url, settings.folder(), tenant, writes=not tool.read_only) as erp:
+    with open_erp(url, settings.folder(), tenant, writes=not tool.read_only, kept=kept) as erp:
         return tool.run(erp, args, meta.get(KEY))
 
 
@@ -182,4 +183,10 @@ def _refusal(text: str, *, retry: bool = False) -> types.CallToolResult:
     )
 
 
-server = Server("erp", on_list_tools=_list_tools, on_call_tool=_call_tool)
+@asynccontextmanager
+async def _lifespan(server: object) -> AsyncIterator[Connections]:
+    with closing(Connections()) as kept:
+        yield kept
+
+
+server = Server("erp", lifespan=_lifespan, on_list_tools=_list_tools, on_call_tool=_call_tool)

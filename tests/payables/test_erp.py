@@ -1,12 +1,13 @@
 """The ERP's CSV files as people save them, and its keys."""
 
+import os
 from decimal import Decimal
 
 import pytest
 from sqlalchemy import event
 
 from connectors.erp import Booking, ErpError, Order, Supplier, open_erp
-from connectors.erp.master_data import MasterData
+from connectors.erp.master_data import MasterData, read_directory
 from tests.payables.office import bill, sqlite
 
 SUPPLIERS = "id,name,tax_id,account\nS-1,Müller GmbH,XX1,XX00 1 | XX00 2\n"
@@ -195,3 +196,14 @@ def test_finding_a_bill_does_not_scan_the_tenants_others(load, tmp_path):
         plans = [connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {sql}", values).first() for sql, values in queries[:4]]
 
     assert [plan.detail.count("=?") for plan in plans] == [2] * 4
+
+
+def test_an_edit_of_files_that_were_long_unchanged_is_seen_at_once(load, tmp_path, monkeypatch):
+    monkeypatch.setattr("connectors.erp.master_data._SETTLED_AFTER", 0)
+    load()
+    os.utime(orders := tmp_path / "orders.csv", (0, 0))
+    assert next(iter(read_directory(tmp_path, "default").orders.values())).amount == Decimal("1234.50")
+
+    orders.write_text(ORDERS.replace("1234.50", "4321.50"))
+
+    assert next(iter(read_directory(tmp_path, "default").orders.values())).amount == Decimal("4321.50")

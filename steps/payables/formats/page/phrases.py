@@ -8,7 +8,7 @@ import math
 import re
 from collections import Counter
 from functools import cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
 from steps.payables.formats.page.layout import fold, plain
@@ -16,6 +16,7 @@ from steps.payables.formats.page.layout import fold, plain
 _FOLDER = Path(__file__).with_name("phrases")
 _TOKEN = re.compile(r"[^\W\d_]+|[0%@]")
 _ADDRESS = re.compile(r"\S+@\S+|(?:www\.|https?:)\S+")
+_DIGIT = re.compile(r"\d")
 _NUMBER = re.compile(r"\S*\d[^\s%]*(?: \d[^\s%]*)*")
 _WARNING = 1.0
 """Above this leaning a term warns. One held example is enough, if no routine one has the term."""
@@ -28,7 +29,7 @@ _MOST_DOUBT = 0.1
 
 class Phrase:
     def __init__(self, sentence: str) -> None:
-        words = ["^", *_TOKEN.findall(_NUMBER.sub(" 0 ", _ADDRESS.sub(" @ ", fold(plain(sentence))))), "$"]
+        words = ["^", *_TOKEN.findall(_normalised(sentence)), "$"]
         self._whole = " ".join(words)
         self._pairs = [f"{first} {second}" for first, second in pairwise(words)]
         self.terms = {self._whole, *words[1:-1], *self._pairs}
@@ -78,6 +79,12 @@ def warns(term: str) -> bool:
     return _leaning(term) > _WARNING
 
 
+def _normalised(sentence: str) -> str:
+    said = fold(plain(sentence))
+    said = _ADDRESS.sub(" @ ", said) if "@" in said or "www." in said or "http" in said else said
+    return _NUMBER.sub(" 0 ", said) if _DIGIT.search(said) else said
+
+
 def _leaning(term: str) -> float:
     """The log of how much more often held examples have it than routine ones. It is 0 for what neither has."""
     return math.log((_counts("held")[term] + 0.5) / (_counts("routine")[term] + 0.5))
@@ -86,4 +93,4 @@ def _leaning(term: str) -> float:
 @cache
 def _counts(kind: str) -> Counter[str]:
     lines = (_FOLDER / f"{kind}.txt").read_text("utf-8-sig").splitlines()
-    return Counter(term for line in lines for term in Phrase(line).terms)
+    return Counter(chain.from_iterable(Phrase(line).terms for line in lines))
