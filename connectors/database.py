@@ -48,8 +48,10 @@ def transaction(url: URL, *, lock: str | None = None, kept: Connections | None =
         Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
     with (kept.engine(url) if kept else _engine(url)).connect() as connection:
         if sqlite:
-            connection.exec_driver_sql("PRAGMA synchronous = EXTRA")
-            connection.exec_driver_sql("PRAGMA fullfsync = ON")
+            if not connection.info.get("is_synced"):
+                connection.exec_driver_sql("PRAGMA synchronous = EXTRA")
+                connection.exec_driver_sql("PRAGMA fullfsync = ON")
+                connection.info["is_synced"] = True
             connection.exec_driver_sql("BEGIN IMMEDIATE" if lock else "BEGIN")
         elif lock:
             # The timeouts keep a frozen worker from holding the lock for as long as its connection lasts.
