@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from anyio import to_thread
@@ -158,8 +159,11 @@ async def _call_tool(ctx: ServerRequestContext[Any], params: types.CallToolReque
     except ValidationError as error:
         problems = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
         return _refusal(f"The arguments for {params.name!r} are not valid: {problems}.")
+    work = partial(_in_transaction, tool, args, dict(ctx.meta or {}), ctx.lifespan_context)
     try:
-        answer = await to_thread.run_sync(_in_transaction, tool, args, dict(ctx.meta or {}), ctx.lifespan_context)
+        # A read of SQLite waits for no lock and no network, and costs less than handing it to a thread.
+        is_quick = tool.read_only and shared_url().get_backend_name() == "sqlite"
+        answer = work() if is_quick else await to_thread.run_sync(work)
     except ErpError as error:
         return _refusal(str(error), retry=isinstance(error, ErpBusyError))
     return types.CallToolResult(

@@ -20,7 +20,7 @@ from steps.payables.precheck import survey_invoices
 from steps.payables.reading import list_invoices, read_invoice
 from steps.payables.report import ReportRow, find_outcomes, update_report, write_outputs
 
-CHUNK = 100
+CHUNK = 50
 
 
 @workflow(
