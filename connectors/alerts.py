@@ -68,7 +68,7 @@ class AlertNotification(BaseModel):
 
 
 def parse_notifications(payload: Any, sender: str | None = None) -> list[AlertNotification]:
-    """Without `sender`, it is told from the payload's shape."""
+    """Parse a webhook's payload. Without `sender`, the sender is inferred from the payload's shape."""
     sender = sender or _sender_of(payload)
     try:
         return SENDERS[sender](payload)

@@ -42,7 +42,7 @@ class Connections:
 
 @contextmanager
 def transaction(url: URL, *, lock: str | None = None, kept: Connections | None = None) -> Iterator[Connection]:
-    """Rolled back unless it is committed. Transactions that name the same `lock` run one after another, on any host."""
+    """Open a transaction that rolls back unless committed. Those with the same `lock` run in turn, on any host."""
     sqlite = url.get_backend_name() == "sqlite"
     if sqlite:
         Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
@@ -63,7 +63,7 @@ def transaction(url: URL, *, lock: str | None = None, kept: Connections | None =
 
 @lru_cache(maxsize=8)
 def _engine(url: URL) -> Engine:
-    """With no pool, since a connection to Postgres does not outlast a frozen Lambda."""
+    """An engine with no pool, since a connection to Postgres does not outlast a frozen Lambda."""
     if url.get_backend_name() == "sqlite":
         return create_engine(url, poolclass=NullPool, hide_parameters=True, connect_args=_SQLITE)
     return create_engine(

@@ -36,7 +36,7 @@ def tenant_by_claim(connection: Connection, bill: Bill) -> str | None:
 
 
 def is_planned_by_payables(run_id: str) -> bool:
-    """Whether the batch's plan chose all of this run's arguments: not a caller of `invoice`, nor a fork's model."""
+    """Whether the batch's workflow chose all of this run's arguments, not a caller of `invoice` or a fork's model."""
     family = text(
         "SELECT 1 FROM onceward_runs r JOIN onceward_runs root ON root.id = r.root_id "
         "WHERE r.id = :id AND root.agent = 'payables' AND r.origin_id IS NULL AND root.origin_id IS NULL"

@@ -48,7 +48,7 @@ def _serve_stdio(server: Server[Any]) -> None:
 
 
 def _serve_http(server: Server[Any], listener: socket.socket, token: str) -> None:
-    """Without sessions, so that a client notices nothing of a restart."""
+    """Serve over HTTP without sessions, so that a client does not notice a restart."""
     app = server.streamable_http_app(json_response=True, stateless_http=True)
     uvicorn.Server(uvicorn.Config(_guarded(app, token), log_level="warning", ws="none")).run([listener])
 

@@ -56,7 +56,7 @@ def direct(code: str) -> float:
 
 
 def cpu_seconds() -> float:
-    """Of this process and all that it started. A sandbox's first process ends as an orphan, which this one adopts."""
+    """The CPU time of this process and its descendants. It adopts a sandbox's first process, which is orphaned."""
     ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     with suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:

@@ -5,7 +5,7 @@ from onceward.catalog import MCPServer
 
 
 def _built_in() -> object:
-    from connectors.erp.server import server  # Not sooner, so that a command which only reads the ledger stays quick.
+    from connectors.erp.server import server  # Imported late, so that read-only commands start quickly.
 
     return server
 

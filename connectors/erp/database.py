@@ -115,7 +115,7 @@ def export_id(serial: int) -> str:
 def open_erp(
     url: URL, folder: Path, tenant: str = DEFAULT_TENANT, *, writes: bool = True, kept: Connections | None = None
 ) -> Iterator["Erp"]:
-    """With `writes`, the tenant's books are locked against every other worker until the first write."""
+    """Open a tenant's ERP. With `writes`, other writers are locked out until the first write commits."""
     directory = read_directory(folder, tenant)
     with ExitStack() as stack:
         with database_errors(url):
@@ -163,7 +163,7 @@ class Erp:
         self._directory = directory
 
     def find_suppliers(self, name: str, tax_id: str | None) -> list[Supplier]:
-        """Those that have the name or the tax id."""
+        """The suppliers that have the name or the tax id."""
         return self._directory.find_suppliers(name, tax_id)
 
     def find_order(self, number: str) -> Order | None:
@@ -188,7 +188,7 @@ class Erp:
         return self._bills(_BY_ORDER, value=strict(order))
 
     def dated_bills(self, supplier: str) -> list[PostedBill]:
-        """Its latest that have a printed date. No column holds either, as few invoices need this."""
+        """The supplier's latest bills with a printed date. Neither has a column, as few invoices need this."""
         parts = ('"printed_date":', f'"supplier":{json.dumps(supplier, ensure_ascii=False)}')
         query = _ALL.where(*(bills.c.record.contains(each, autoescape=True) for each in parts))
         latest = self._bills(query.order_by(None).order_by(bills.c.serial.desc()).limit(_MOST_DATED))
@@ -225,7 +225,7 @@ class Erp:
         return self._bills(taken.offset(skip).limit(limit))
 
     def save_draft(self, key: str, draft: Draft) -> None:
-        """A key has one draft for each wording of its bill, since an approver's edit is drafted beside the original."""
+        """Save one draft for each version of a key's bill, since an edit is drafted beside the original."""
         place = self._place_of_draft(key, draft.bill)
         self._connection.execute(_DELETE_DRAFT, place)
         self._connection.execute(drafts.insert(), place | {"record": draft.model_dump_json()})

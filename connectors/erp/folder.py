@@ -48,7 +48,7 @@ def read_files(folder: Path, tables: Sequence[Table]) -> dict[Path, bytes]:
 
 
 def read_tables(folder: Path, files: Mapping[Path, bytes], tables: Sequence[Table]) -> dict[str, list[Row]]:
-    """The rows of each, by its name."""
+    """The rows of each table, by the table's name."""
     rows: dict[str, list[Row]] = {each.name: [] for each in tables}
     places: dict[str, str] = {}
     for path, data in files.items():
@@ -87,7 +87,7 @@ def _table_of(sheet: Sheet, own: Table | None, tables: Sequence[Table]) -> Table
 
 
 def _may_matter(sheet: Sheet, tables: Sequence[Table]) -> bool:
-    """A cover, a page of notes or a hidden list of choices does not. Any other table may, in whatever language."""
+    """Whether an unknown sheet may hold a table, in any language. A cover, notes or a hidden list does not."""
     if any(not missing_columns(sheet.records, each.columns) for each in tables):
         return True
     return not sheet.hidden and sum(sum(map(bool, cells)) > 1 for _, cells in sheet.records) > 1

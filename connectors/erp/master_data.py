@@ -110,11 +110,11 @@ def read_directory(folder: Path, tenant: str) -> Directory:
 
 
 def _settled_stamps(folder: Path) -> tuple[tuple[object, ...], ...]:
-    """What any edit of the files would change. Empty while one is so fresh that an edit could keep its timestamp."""
+    """The files' stats, as a cache key. Empty while a file is so new that an edit could keep its timestamp."""
     try:
         states = {each.name: each.stat() for each in folder.iterdir()}
     except OSError:
-        return ()  # Reading them reports it.
+        return ()  # `read_files` reports the error.
     if any(time.time() - max(each.st_mtime, each.st_ctime) < _SETTLED_AFTER for each in states.values()):
         return ()
     return tuple((name, x.st_ino, x.st_size, x.st_mtime_ns, x.st_ctime_ns) for name, x in states.items())
@@ -179,7 +179,7 @@ def _with_lines(orders: Sequence[Order], lines: Sequence[Row], receipts: Sequenc
 
 
 def _of_known_orders(rows: Sequence[Row], orders: Container[str]) -> Iterator[Row]:
-    """Every other required column holds a number, so a row of totals can look complete."""
+    """Yield the rows of known orders, skipping totals: these look complete, as the other columns are numbers."""
     for row in rows:
         if strict(row.intact("order")) in orders:
             yield row

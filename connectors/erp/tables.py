@@ -102,7 +102,7 @@ def read_csv(path: Path, data: bytes, columns: Sequence[Column]) -> list[Row]:
 
 
 def missing_columns(records: Iterable[Record], columns: Sequence[Column]) -> list[str]:
-    """The required ones that are not in the record which is most like a header."""
+    """The required columns that are missing from the record which is most like a header."""
     required = [column for column in columns if column.required]
     fewest = [column.name for column in required]
     for _, cells in islice(records, _HEADER_WITHIN):
@@ -122,7 +122,7 @@ def check_header(name: str, records: Iterable[Record], columns: Sequence[Column]
 def read_rows(
     source: str, records: Iterable[Record], columns: Sequence[Column], if_too_wide: str | None = None
 ) -> list[Row]:
-    """Of records that `check_header` has passed. On a sheet, a note beside the table shifts no other cell."""
+    """Read the rows of records that passed `check_header`. On a sheet, a note beside the table is harmless."""
     records = iter(records)
     header_line, header = next(each for each in records if not missing_columns([each], columns))
     places = _places(Row(source, header_line, {}), header, columns)

@@ -45,7 +45,7 @@ class _LegacyBill:
 
 
 def move_bills(file: Path, url: URL) -> None:
-    """The file is left as it is. Moving it again, from any number of workers at once, adds only what is new in it."""
+    """Copy the file's bills to the database. Repeating it, even concurrently, adds only what is new."""
     if file.exists():
         state = file.stat()
         _move(file, url, (state.st_mtime_ns, state.st_size))
@@ -79,7 +79,7 @@ def _move(file: Path, url: URL, state: object) -> None:
 
 
 def _read(file: Path) -> tuple[list[_LegacyBill], dict[str, int]]:
-    """Its bills, and the serial of each export by its key. Drafts stay behind: each posting is drafted anew."""
+    """The file's bills, and each export's serial by its key. Drafts are not moved: each posting is drafted anew."""
     try:
         # Not read-only, so that SQLite can roll back the journal of a worker that was killed.
         with closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=rw", uri=True, timeout=20)) as old:

@@ -27,8 +27,8 @@ class Sheet(NamedTuple):
 
 
 def read_sheets(path: Path, data: bytes) -> list[Sheet]:
-    """Those that are not empty. A formula gives the value that was saved with it."""
-    from openpyxl import load_workbook  # Not sooner, as most folders have no workbook.
+    """Read the sheets that are not empty. A formula gives the value that was saved with it."""
+    from openpyxl import load_workbook  # Imported late, as most folders have no workbook.
 
     try:
         if sum(each.file_size for each in zipfile.ZipFile(io.BytesIO(data)).infolist()) > MAX_UNPACKED:

@@ -85,7 +85,7 @@ def refund(ctx: Context[Shop], order: str, customer: str, cents: int, doubt: str
 
 
 async def doubt_about_receipt(flow: Flow, order: Order) -> str | None:
-    """The model can send a refund to finance, and can never spare one that."""
+    """The model's doubt can add finance's approval to a refund, and can never remove it."""
     if not (paths := await flow.call(list_attachments)):
         return None
     try:

@@ -66,7 +66,7 @@ class _SavedReport:
     async def save(self) -> None:
         rows = {each.file: each for each in self._batch.rows()}
         if changed := [row for file, row in rows.items() if self._saved.get(file) != row]:
-            with suppress(Failed):  # It holds up no posting, and the next try has these rows too.
+            with suppress(Failed):  # A failed save delays no posting, and the next one includes these rows.
                 await despite_messages(lambda: self._flow.call(update_report, changed, anew=not self._saved))
                 self._saved = rows
 
@@ -95,13 +95,13 @@ async def _work(flow: Flow, batch: Batch, report: _SavedReport) -> None:
 
 
 def _start(flow: Flow, batch: Batch, files: list[str], *, wait: bool) -> list[asyncio.Task[Result]]:
-    """Each file has a child run."""
+    """Start a child run for each file."""
     tasks = [InvoiceTask(folder=batch.folder, file=file, wait=wait) for file in files]
     return [asyncio.create_task(flow.attempt(invoice, task)) for task in tasks]
 
 
 async def _stop(flow: Flow, batch: Batch, why: str) -> None:
-    """A child may have posted its bill without having said so."""
+    """Close the report's open rows. The ERP is asked first, since a child may have posted without reporting it."""
     if documents := {file: each.document for file, each in batch.unfinished.items()}:
         with suppress(CallError):
             for row in await flow.call(find_outcomes, documents):

@@ -24,7 +24,7 @@ class Batch:
     clear: list[tuple[str, str]] = field(default_factory=list)
     """The files that will post, each with its order."""
     held: list[str] = field(default_factory=list)
-    """Those that need a person or a model. They go last, so that no wait keeps another file from being posted."""
+    """The files that need a person or a model. They go last, so that no wait delays another file's posting."""
     originals: dict[str, str] = field(default_factory=dict)
     """The first file with each document, of those that are not yet posted."""
     copies: dict[str, str] = field(default_factory=dict)
@@ -57,7 +57,7 @@ class Batch:
         return list(first.values())
 
     def collect(self, result: Result) -> None:
-        """Take in how one file's run ended."""
+        """Record how one file's run ended."""
         file = result.args["file"]
         entry = ReportRow.model_validate(result.load()) if result.status == "done" else None
         if result.status == "not_run" or (entry and entry.outcome == "held"):
@@ -72,7 +72,7 @@ class Batch:
         del self.unfinished[file]
 
     def stop(self, why: str) -> None:
-        """Nothing more will be done for the files that are unread or unfinished."""
+        """Mark the unread and unfinished files as not posted."""
         for file in self.unread:
             self.entries[file] = ReportRow(file=file, outcome="not posted", note=f"It was not read. {why}")
         self.unread = []
@@ -82,7 +82,7 @@ class Batch:
             self.finish(file, row.model_copy(update={"outcome": "not posted", "note": note}))
 
     def rows(self) -> list[ReportRow]:
-        """One for each file, as it stands."""
+        """The current report row of each file."""
         rows = {file: ReportRow(file=file, outcome="in progress") for file in self.unread}
         for file, each in self.unfinished.items():
             rows[file] = each.held or ReportRow(file=file, outcome="in progress" if each.order else "held")

@@ -13,7 +13,7 @@ NOTHING_TO_EXPORT = "No bill was left to export."
 
 
 async def export_bills(flow: Flow, save: Callable[[str | None], Awaitable[list[str]]]) -> list[str]:
-    """The ERP gives each bill to one export. So once it has, the run does not end by itself until that is saved."""
+    """Export the new bills. The ERP exports a bill only once, so the run goes on until the export is saved."""
     export = Export.model_validate(await despite_messages(lambda: flow.call(EXPORT_BILLS)))
     flow.say(f"Bills to export: {export.bills}" + (f", as {export.id}." if export.id else "."))
     while True:

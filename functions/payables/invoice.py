@@ -64,7 +64,7 @@ async def _read_by_model(flow: Flow, task: InvoiceTask, found: Extraction) -> Ex
 
 
 async def _read_scan(flow: Flow, scan: PartialFile) -> PartialFile:
-    """The result is still a `PartialFile`, however complete, so that only a person can make a bill of it."""
+    """Read a scan by OCR and a model. The result stays a `PartialFile`, so that a person must confirm it."""
     try:
         ocr = await despite_messages(partial(flow.call, recognise_scan, scan))
         scan = PartialFile.model_validate(ocr.values)
@@ -75,7 +75,7 @@ async def _read_scan(flow: Flow, scan: PartialFile) -> PartialFile:
 
 
 async def _post(flow: Flow, task: InvoiceTask, found: Extraction, source: str | None) -> ReportRow:
-    """Until it is in the ERP or refused. An approver may edit the bill, or have it matched again."""
+    """Try until the bill is posted or refused. An approver may edit it, or have it matched again."""
     as_read, holds = None, found.holds
     while not found.posted:
         if isinstance(bill := found.values, PartialFile) or (found.holds and not task.wait):
@@ -98,7 +98,7 @@ async def _post(flow: Flow, task: InvoiceTask, found: Extraction, source: str | 
 def _as_edited(bill: Bill, result: Result) -> Bill:
     try:
         return Bill.model_validate(result.args["bill"])
-    except ValidationError:  # An approver's edit spoilt it, so it goes on as it was.
+    except ValidationError:  # The approver's edit is invalid, so the bill goes on unchanged.
         return bill
 
 

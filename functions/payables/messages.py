@@ -1,4 +1,4 @@
-"""A message to a batch asks it to match its holds again, and voids other calls only by the way."""
+"""A message to a batch asks it to match its holds again. Other calls that the message voids are made again."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress

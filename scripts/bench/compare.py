@@ -78,7 +78,7 @@ class Contender:
             return {"50 runs, hops/s": done["hops"] / done["seconds"]}
 
     def payments(self) -> int:
-        """Of one invoice, when the process is killed just after paying and the run is resumed."""
+        """Count the payments of one invoice, when the process is killed just after paying and the run is resumed."""
         with self._store() as store:
             bank = Path(store["file"]).with_name("bank")
             with self._process(store, turns=1, runs=1, bank=str(bank)) as process:

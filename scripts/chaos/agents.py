@@ -30,7 +30,7 @@ BRANCHES = 3
 TOOLS = {"keyed": "keyed", "looked_up": "look-up", "through_oauth": "look-up", "unchecked": "person"}
 """Each tool, and what settles an unknown outcome of it. The bank honours the keys of the first alone."""
 _WITHOUT_IDENTITY = "unchecked"
-"""So a person is asked about its look-alikes."""
+"""This tool has no `identity`, so a person is asked about calls that look like duplicates."""
 
 
 def threshold(version):

@@ -1,4 +1,4 @@
-"""Holds the bank's books against what people were told, and against the ledger."""
+"""Checks the bank's books against what people were told, and against the ledger."""
 
 from collections import Counter, defaultdict
 from itertools import accumulate

@@ -27,10 +27,10 @@ class Told(NamedTuple):
 class Caller:
     invoice: list
     corrects: bool
-    """Once it has paid, it has that undone and pays again under a new key."""
+    """Whether the caller undoes its payment and pays again under a new key."""
     key: str
     gateway: KeylessCaller | None
-    """What `/mcp` asks for it. Its key then only names its answers."""
+    """The caller that `/mcp` would use. With one, `key` only labels the answers in `told`."""
     paid: CallResult | None = None
     undos_asked: int = 0
 
@@ -39,7 +39,7 @@ class Callers:
     def __init__(self, fleet, invoice):
         self.open = []
         self.told = defaultdict(list)
-        """By key, in order."""
+        """The answers that each key got, in order."""
         self.undone = set()
         """The calls whose undo was acknowledged."""
         self._desk, self._traps, self._invoice = fleet.desk, fleet.traps, invoice

@@ -29,7 +29,7 @@ DECK = {
     "cancel of an agent": 2,
     "cancel of a workflow": 2,
 }
-"""How many of each in a hundred."""
+"""How many of each fault there are in a hundred."""
 _ON_INNGEST = {"cancel in the dashboard": 2}
 
 _TAKEOVER = LEASE + SETTLE
@@ -52,7 +52,7 @@ class Faults:
         }
 
     def deal(self):
-        """One more fault. One that finds no target now is tried again with each later one."""
+        """Inject one more fault. A fault that finds no target is retried at each later deal."""
         if not self._deck:
             cards = list(Counter(self.kinds).elements())
             self._deck.extend(self._random.sample(cards, len(cards)))

@@ -36,7 +36,7 @@ class Fleet:
         self.version = self.thawed_at = 0
         self.workers, self._retired = [], []
         self.thawing = threading.Lock()
-        """Whoever holds it knows that a frozen worker stays so."""
+        """While this lock is held, no frozen worker is thawed."""
         self.dashboard, self.unheard_cancels = threading.Lock(), set()
         """The runs that were cancelled in Inngest and have not ended. Whoever holds the lock keeps Inngest up."""
         self._thaw_at = {}
@@ -71,7 +71,7 @@ class Fleet:
         return [each for each in self.workers if not (each.dead or each.frozen or self.traps.is_frozen(each.pid))]
 
     def is_shaken(self):
-        """A worker is frozen or has only just thawed, so a send may be yet to come."""
+        """Whether a worker is frozen or has only just thawed, so that a send may still come."""
         return bool(self.frozen()) or time.monotonic() < self.thawed_at + _AFTER_THAW
 
     def frozen(self):

@@ -30,7 +30,7 @@ class Answer(NamedTuple):
     cents: int
     at: float
     acknowledged: bool
-    """Otherwise the database went away, and it may or may not have been recorded."""
+    """False if the database went away, so that the answer may or may not have been recorded."""
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Job:
     sent_before_cancel: set[str] | None = None
     """Once a cancel is acknowledged, the calls that it may have come too late for."""
     in_dashboard: bool = False
-    """It was cancelled there, where a step that is on its way to a worker cannot be called back."""
+    """Whether it was cancelled in Inngest's dashboard, which cannot recall a step on its way to a worker."""
 
     @property
     def is_workflow(self):
@@ -58,7 +58,7 @@ class People:
     def __init__(self, fleet, random):
         self.jobs, self.open = {}, {}
         self.answers = defaultdict(list)
-        """By run."""
+        """The answers to approval requests, by run id."""
         self.callers = Callers(fleet, self._invoice)
         self.chores = Counter()
         self.starting = True
@@ -109,7 +109,7 @@ class People:
         self.callers.work(starting=self.starting)
 
     def _signal(self):
-        """One that an outage leaves unacknowledged is sent again under its key. Most come before they are awaited."""
+        """Send signals, mostly before they are awaited. An unacknowledged one is resent under its key."""
         for job in (job for job in self.open.values() if job.to_signal and not job.cancelling):
             for _ in range(1 + self._fleet.traps.springs("signal doubled")):
                 with suppress(ConflictError):  # The run has ended. The audit finds out whether it should have.
@@ -149,7 +149,7 @@ class People:
         return self._random.choice(jobs) if jobs and self._fleet.traps.springs(fault) else None
 
     def _steer(self):
-        """To a workflow it names no invoice, and only voids what has not been sent."""
+        """Steer a run. For a workflow, the message adds no invoice and only voids what has not been sent."""
         if job := self._target("steer"):
             invoice = self._invoice(f"steer-{self._random.getrandbits(48):x}")
             job.run.steer(text := json.dumps(invoice), actor="steerer")
@@ -157,7 +157,7 @@ class People:
             job.invoices += [] if job.is_workflow else invoice[:1]
 
     def _cancel(self):
-        """One that an outage leaves unacknowledged is asked for again, since its workflow gets no more signals."""
+        """Cancel a run. An unacknowledged cancel is retried, since its workflow gets no more signals."""
         self._to_cancel = job = (
             self._to_cancel
             or self._target("cancel of an agent", lambda job: not job.is_workflow)
@@ -201,7 +201,7 @@ class People:
                     self._resolve(run, call)
 
     def _resolve(self, run, call):
-        """While its sender is frozen they say "not done" all the same, once, which must settle nothing."""
+        """Resolve an unknown outcome. While the sender is frozen, say "not done" once, which must settle nothing."""
         with self._fleet.thawing:
             if self._fleet.bank.has(call.idempotency_key):
                 outcome, chore = "done", "unknown outcomes resolved"

@@ -16,7 +16,7 @@ class Traps:
         self._freezing = threading.Lock()
 
     def set(self, name):
-        """False if the last one is still waiting."""
+        """Set a trap. Returns False if one of that name has not sprung yet."""
         if (self._set / name).exists():
             return False
         (self._set / name).touch()
@@ -41,7 +41,7 @@ class Traps:
             yield name, int(pid), float(at)
 
     def mark_frozen(self, pid, frozen=True):
-        """A process that freezes itself is known to have, before its trap has been collected."""
+        """Record a freeze in a file, so that it is known before the process's trap has been collected."""
         mark = self._frozen / str(pid)
         mark.touch() if frozen else mark.unlink(missing_ok=True)
 

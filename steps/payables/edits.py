@@ -21,7 +21,7 @@ def remember(ctx: Context, read: InvoiceFile) -> None:
 
 
 def faults_of_edit(ctx: Context, bill: Bill) -> list[str]:
-    """None if its amounts are the document's own: what is wrong with those is among its doubts.
+    """What does not add up in an edited bill. Empty if no amount was edited: those faults are among its doubts.
 
     A bill has no field for prepayments, rounding, allowances or charges, so these stay as the document states them.
     """
@@ -57,7 +57,7 @@ def as_read(ctx: Context, bill: Bill) -> InvoiceFile | None:
 
 
 def changes(read: Bill, bill: Bill) -> str | None:
-    """For the report."""
+    """Describe an approver's edit for the report, or return None if nothing changed."""
     changed = [
         "its lines" if name == "lines" else f"{name.replace('_', ' ')} from {_shown(old)} to {_shown(new)}"
         for (name, old), (_, new) in zip(read, bill, strict=True)

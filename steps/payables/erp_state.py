@@ -33,7 +33,7 @@ def find_posted(ctx: Context, documents: Sequence[str]) -> dict[str, PostedBill]
 
 
 def dated_bills(ctx: Context, seller: str, tax_id: str | None) -> list[PostedBill]:
-    """An ERP need not have this tool. Without an answer, a person is asked for the date."""
+    """The seller's earlier dated bills. An ERP need not have this tool: a person is then asked for the date."""
     with suppress(ToolError):
         return _ask(ctx, "find_dated_bills", _Bills, seller=seller, tax_id=tax_id).bills
     return []

@@ -17,7 +17,7 @@ _LONGEST_PATH = 900
 
 
 def is_clutter(path: str) -> bool:
-    """What a file manager or an office suite leaves beside the real files, and nobody sent."""
+    """Whether it is a file that a file manager or an office suite leaves beside the real ones."""
     return bool(_CLUTTER.fullmatch(path.rpartition("/")[2]))
 
 
@@ -30,7 +30,7 @@ def is_output(path: str) -> bool:
 
 
 def free_path(parts: Iterable[str], taken: set[str], *, below: str = "") -> str:
-    """A path that a workspace accepts, which it adds to `taken`. No part of it can lead out of its folder."""
+    """Choose an unused path that a workspace accepts, and add it to `taken`. No part can escape its folder."""
     *folders, name = [_plain(each) for each in parts if each not in ("", ".", "..")] or ["unnamed"]
     folder = below + "".join(f"{each}/" for each in folders)
     folder = folder if len((folder + name).encode()) <= _LONGEST_PATH else below

@@ -12,7 +12,7 @@ from steps.payables.reading import MAX_FILES, UNREADABLE
 
 def invoices_in(folder: str | Path) -> dict[str, Path | str]:
     """For `app.start(payables, files=...)`: a folder and its subfolders, or one file. What stays behind is reported."""
-    from steps.payables.formats import UnreadableError, check_file  # Not sooner, so that the app starts quickly.
+    from steps.payables.formats import UnreadableError, check_file  # Imported late, for a quick start.
 
     files: dict[str, Path | str] = {}
     causes: dict[str, str] = {}
@@ -27,7 +27,7 @@ def invoices_in(folder: str | Path) -> dict[str, Path | str]:
             files[name] = path
         except UnreadableError as error:
             causes[name] = str(error)
-    # For an empty folder too, which is thereby told from a run that was given no files.
+    # An empty folder gets this file too, which distinguishes it from a run that was given no files.
     return files | {UNREADABLE: json.dumps(causes)} if causes or not files else files
 
 
@@ -49,7 +49,7 @@ def _paths(folder: str | Path) -> list[tuple[Path, tuple[str, ...]]]:
 
 
 def _walk(paths: list[Path]) -> Iterator[Path]:
-    """A folder that is not entered is given itself, so that it has its row."""
+    """Yield the files. A folder that is not entered is yielded itself, so that it gets a row in the report."""
     for path in (each for each in paths if not is_clutter(each.name)):
         try:
             entered = path.is_dir() and not path.is_symlink() and not is_hidden(path.name)

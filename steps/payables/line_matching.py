@@ -41,7 +41,7 @@ class Pair:
 
     @property
     def quantity(self) -> Decimal:
-        """Where the bill gives none: as much as its amount buys at the order's price."""
+        """The billed quantity, or else as much as the line's amount buys at the order's price."""
         if self.billed.quantity is not None:
             return self.billed.quantity
         return round(self.billed.net / self.ordered.price, 4) if self.ordered and self.ordered.price else Decimal(0)
@@ -94,7 +94,7 @@ def _words(text: str) -> frozenset[str]:
 
 
 def allocate(bill: Bill, order: BilledOrder) -> tuple[Allocation, ...]:
-    """An undercharge counts as no excess, so that it cannot hide an overcharge. Only a credit takes one back."""
+    """Allocate a bill to the order's lines. An undercharge cannot offset an overcharge; only a credit can."""
     if not order.lines or bill.advance:
         return ()
     found: dict[str, Allocation] = {}
@@ -140,7 +140,7 @@ def name_of(line: OrderLine) -> str:
 
 
 def _counted(bill: Bill, order: BilledOrder) -> list[Pair]:
-    """A discount on an invoice frees none of the order."""
+    """The pairs that count against the order. A discount on an invoice frees none of the order."""
     return [each for each in pair_lines(bill, order) if each.billed.net > 0 or bill.net < 0]
 
 

@@ -50,7 +50,7 @@ def _same(one: str | None, other: str | None) -> bool:
 
 
 def _choose_supplier(bill: Bill, candidates: Sequence[Supplier]) -> Supplier | None:
-    """Name and tax id together, else the name where no tax id contradicts it, else the tax id. Never one of two."""
+    """Match by name and tax id, else by a name that no tax id contradicts, else by tax id. None if ambiguous."""
     named = [each for each in candidates if _same(each.name, bill.seller)]
     best = (
         [each for each in named if _same(each.tax_id, bill.tax_id)]
@@ -113,7 +113,7 @@ def _supplier_holds(
 
 
 def _number_holds(bill: Bill, supplier: Supplier, account: str | None) -> Iterator[str]:
-    """A known account beside an unknown one is no comfort on a page, which may be telling of a change."""
+    """Hold for each unknown printed number, even beside a known account: the page may announce a change."""
     known = [*supplier.accounts, *filter(None, (account, supplier.tax_id))]
     for number in bill.printed_numbers:
         if not any(_is_part_of(number.digits, each) for each in known):

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 
 def figure(amount: Decimal) -> str:
-    """At least two decimals, and never rounded."""
+    """Format an amount with at least two decimals, and never round it."""
     whole, _, decimals = f"{amount + 0:f}".partition(".")  # Adding zero turns -0 into 0.
     return f"{whole}.{decimals.rstrip('0'):0<2}"
 

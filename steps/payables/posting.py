@@ -35,7 +35,7 @@ SOLE_APPROVER = "payables-alone"
 
 
 def comparison(bill: Bill, booking: Booking, erp_state: ErpState) -> dict[str, object]:
-    """If any of this changes during the wait, the approver is asked anew."""
+    """What the approver sees. If any of it changes during the wait, the approver is asked again."""
     order = erp_state.find_order(booking.order) if booking.order else None
     rows = list(_rows(bill, order))
     shown: dict[str, object] = {
@@ -99,7 +99,7 @@ class _Arguments(Protocol):
 
 
 def _bill(args: _Arguments) -> Bill:
-    """A JSON Schema lets through some of what is no bill, such as the 31st of February."""
+    """Validate the bill, since its JSON Schema accepts some invalid values, such as the 31st of February."""
     try:
         return Bill.model_validate(args.bill)
     except ValidationError as error:
@@ -112,7 +112,7 @@ def title_of(bill: Bill) -> str:
 
 
 def _identity(ctx: Context, args: _Arguments) -> str:
-    """The document, and all that it is matched by. An edit of these can raise a hold, which must then be seen."""
+    """The deduplication key: the document and its matched fields, since an edit of these can raise a new hold."""
     return _bill(args).model_dump_json(
         exclude={"file", "issue_date", "printed_date", "due_date", "terms", "total", "payable"}
     )
@@ -127,7 +127,7 @@ def _is_held(ctx: Context, bill: Bill) -> bool:
         return True  # Its preview then refuses it, so that no approval can post it.
     booking = match(bill, erp_state, settings.policy())
     if not booking.holds:
-        draft(ctx, bill, booking, erp_state)  # A held one is drafted by its preview: as the approver sees it.
+        draft(ctx, bill, booking, erp_state)  # A held bill is drafted by its preview instead.
     return bool(booking.holds)
 
 
@@ -144,13 +144,13 @@ def _preview(ctx: Context, args: _Arguments) -> Preview:
 
 
 def approvals(*, when: Callable[[Context, Any], bool], preview: Callable[[Context, Any], object]) -> list[Approval]:
-    """Only someone working alone may approve their own run. It is asked at dispatch: `.env` loads after imports."""
+    """The approval rules. Only a sole user may approve their own run, checked at dispatch as `.env` loads late."""
 
     def rule(role: str, *, alone: bool) -> Approval:
         def applies(ctx: Context, args: object) -> bool:
             return alone == (not settings.named_approvers()) and when(ctx, args)
 
-        # A message only has the bill matched again: the plans ignore its words, and the reader gives way to a person.
+        # A message only triggers a new match: the workflows ignore its text, and the reader then proposes nothing.
         return Approval(role, when=applies, preview=preview, allow_self=alone, allow_steerers=True)
 
     return [rule(SOLE_APPROVER, alone=True), rule(APPROVERS, alone=False)]

@@ -83,7 +83,7 @@ def _read(ctx: Context, folder: str | None, file: str) -> InvoiceFile | PartialF
 
 
 def _open_container(ctx: Context, file: str) -> Precheck | None:
-    from steps.payables.formats import containers, file_types  # Not sooner, so that the app starts quickly.
+    from steps.payables.formats import containers, file_types  # Imported late, for a quick start.
 
     try:
         with ctx.files.open(file) as stream:
@@ -106,7 +106,7 @@ def _open_container(ctx: Context, file: str) -> Precheck | None:
 
 
 def simulate_posting(bills: Sequence[Bill], standings: Sequence[ErpState]) -> Iterator[tuple[Bill, Booking]]:
-    """Each is matched as if those before it that need no approval had been posted."""
+    """Match each bill as if the earlier ones that need no approval had been posted."""
     policy = settings.policy()
     simulated: list[PostedBill] = []
     for bill, now in zip(bills, standings, strict=True):

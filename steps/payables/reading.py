@@ -61,7 +61,7 @@ def read_invoice(ctx: Context, path: str) -> InvoiceFile | PartialFile:
     Args:
         path: The file, in the run's workspace; or for `onceward tools call`, on your disk.
     """
-    from steps.payables.formats import UnreadableError, read_bytes, read_data, scans  # Not sooner, for a quick start.
+    from steps.payables.formats import UnreadableError, read_bytes, read_data, scans  # Late, for a quick start.
 
     try:
         if ctx.run_id:
@@ -74,7 +74,7 @@ def read_invoice(ctx: Context, path: str) -> InvoiceFile | PartialFile:
 
 
 def load(ctx: Context, folder: str | None, file: str) -> tuple[InvoiceFile | PartialFile, bytes]:
-    """One file of a batch, as it reads and as it is.
+    """Read one file of a batch, and return its values and its bytes.
 
     `folder` lets a batch finish that the first release had listed on the server's disk. Today's listing names no
     folder, so one that comes from the batch's workflow was recorded then; from anyone else it is refused.
@@ -99,7 +99,7 @@ def load(ctx: Context, folder: str | None, file: str) -> tuple[InvoiceFile | Par
 
 @lru_cache(_MOST_KEPT)
 def _read_once(data: bytes, name: str) -> InvoiceFile | PartialFile:
-    """A batch needs each file three times: for its survey, for its own run, and to tell an edit from the original."""
+    """Cached, since a batch reads each file three times: in its survey, in its own run, and to detect an edit."""
     from steps.payables.formats import read_data
 
     return read_data(data, name)

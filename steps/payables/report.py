@@ -99,7 +99,7 @@ def save_export(ctx: Context, export: str) -> list[str]:
 
 
 def _save_report(ctx: Context, rows: Iterable[Mapping[str, str]]) -> None:
-    # The mark tells Excel that this is UTF-8.
+    # The byte order mark tells Excel that this is UTF-8.
     ctx.files.write(REPORT, "\ufeff" + _csv(list(ReportRow.model_fields), rows))
 
 
@@ -120,7 +120,7 @@ def _csv(columns: Sequence[str], rows: Iterable[Mapping[str, str | Decimal]]) ->
 
 
 def _cell(value: str | Decimal) -> str:
-    """A seller chooses its own name, and a spreadsheet would run one that begins like a formula."""
+    """Format a cell and escape formulas: a seller chooses its own name, which a spreadsheet could run."""
     if isinstance(value, Decimal):
         return figure(value)
     return f"'{value}" if _FORMULA.match(value) else value

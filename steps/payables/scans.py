@@ -9,7 +9,7 @@ from steps.payables.reading import load
 @tool(effect=Read(), timeout="1h")  # Scans are read one at a time, and others may be ahead of it.
 def recognise_scan(ctx: Context, scan: PartialFile) -> Extraction:
     """Fill in a scan or a photo by OCR."""
-    from steps.payables.formats.scans import read_scan  # Not sooner, so that the app starts quickly.
+    from steps.payables.formats.scans import read_scan  # Imported late, for a quick start.
 
     values, text = read_scan(scan, load(ctx, None, scan.file)[1])
     return Extraction(values=values, page=text)

@@ -70,7 +70,7 @@ def named_approvers() -> list[str]:
 
 
 def approvers() -> list[str]:
-    """Those who are named, or else whoever is logged in, so that a newcomer working alone needs no set-up."""
+    """The named approvers, or else whoever is logged in, so that a newcomer working alone needs no set-up."""
     return named_approvers() or default_approvers()
 
 

@@ -36,13 +36,13 @@ COLUMNS = [
     "Currency",
 ]
 MOST_ROWS = 500
-"""What Xero takes in one file."""
+"""The most rows that Xero imports from one file."""
 
 Row = dict[str, str | Decimal]
 
 
 def sheets(bills: Iterable[PostedBill], xero: XeroSettings) -> Iterator[list[Row]]:
-    """The rows of one bill are never parted."""
+    """Split the bills' rows into files that Xero accepts. The rows of one bill stay together."""
     sheet: list[Row] = []
     for each in bills:
         rows = _rows(each, xero)
@@ -63,7 +63,7 @@ def _name_of_gap(bill: Bill) -> str:
 def _rows(posted: PostedBill, xero: XeroSettings) -> list[Row]:
     """Xero works out the total itself, so the rows come to the payable amount exactly."""
     bill, booking = posted.bill, posted.booking
-    # Xero takes rows with one number for one bill.
+    # Xero merges rows with the same number into one bill.
     repeats = any(each.startswith("Repeated number") for each in booking.holds)
     items = ", ".join(dict.fromkeys(each.name for each in bill.lines if each.name))
     shared: Row = {

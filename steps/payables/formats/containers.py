@@ -45,7 +45,7 @@ class Member(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """Of a container, or of a file that could not be taken out of one."""
+    """The result for a container, or for a file that could not be extracted from one."""
 
     path: str
     opened: bool
@@ -120,7 +120,7 @@ class _Unpacking:
 
 
 def unpack(path: str, data: bytes, taken: set[str]) -> Iterator[Member | Outcome]:
-    """One file at a time, each with a path that is not `taken`. The container's own outcome is last."""
+    """Yield a container's files, each under a path that is not `taken`. The container's own outcome is last."""
     return _Unpacking(taken).take(path, _Entry([], data), 1)
 
 
@@ -186,7 +186,7 @@ def _mail_entries(data: bytes) -> list[_Entry]:
 
 def _attachments(part: Message) -> Iterator[_Entry]:
     kind, name = part.get_content_type(), re.split(r"[/\\]", part.get_filename() or "")[-1]
-    if encoding := part.get("Content-Transfer-Encoding"):  # The parser knows none that has a space after it.
+    if encoding := part.get("Content-Transfer-Encoding"):  # The parser fails on a trailing space here.
         part.replace_header("Content-Transfer-Encoding", encoding.strip())
     if kind in _SEALED:
         yield _Entry([name], fault=_IS_SEALED)
@@ -216,7 +216,7 @@ def _inner(part: Message) -> list[Message]:
 
 
 def _forwarded(part: Message, inner: Message) -> bytes:
-    """The standard forbids to encode one, so the parser does not decode it. Some programs do it all the same."""
+    """A forwarded e-mail's bytes. Some programs encode one against the standard, and the parser leaves it so."""
     if (encoding := part.get("Content-Transfer-Encoding", "")).lower() == "base64":
         inner["Content-Transfer-Encoding"] = encoding
         if isinstance(decoded := inner.get_payload(decode=True), bytes):
@@ -259,7 +259,7 @@ def _outlook_entries(data: bytes) -> list[_Entry]:
 
 
 def _is_decoration(path: str, data: bytes) -> bool:
-    """A picture is judged by its size. That it is shown inline says nothing: phones send photos so."""
+    """Whether it is a logo or a signature. A picture is judged by size, since phones send photos inline too."""
     if (kind := file_type(data)) != "picture":
         return kind == "other" and bool(_SIGNATURES.fullmatch(path.rpartition("/")[2])) and data[:1] != b"<"
     width, height = map(int, imagesize.get(io.BytesIO(data)))

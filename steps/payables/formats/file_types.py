@@ -23,9 +23,9 @@ _MAIL_HEADERS = {"from", "to", "subject", "date", "message-id", "mime-version", 
 
 
 def file_type(data: bytes) -> FileType:
-    """XML has no signature, so it is among the others. So is a PDF with something before its header."""
+    """Detect a file's type. XML has no signature, so it is "other", as is a PDF with bytes before its header."""
     head = data[:HEAD]
-    if head.startswith(olefile.MAGIC):  # Older Office documents are too, which shows once it is opened.
+    if head.startswith(olefile.MAGIC):  # Older Office documents match too, and are refused when opened.
         return "outlook"
     extension = filetype.guess_extension(head) if head else None
     if extension in ("pdf", "zip"):
@@ -42,7 +42,7 @@ def file_type(data: bytes) -> FileType:
 
 
 def refusal(data: bytes) -> str | None:
-    """For a file of another type, unless it is markup, of which the XML reader can say more."""
+    """Why a file of an unsupported type is refused. None for markup, which the XML reader explains better."""
     head = data[:HEAD]
     if head.lstrip(_BEFORE_MARKUP).startswith(b"<"):
         return None

@@ -28,7 +28,7 @@ def read_file(path: Path) -> InvoiceFile | PartialFile:
 
 
 def read_data(data: bytes, name: str, usual: Order | None = None) -> InvoiceFile | PartialFile:
-    """A picture gives a `PartialFile`. So does a PDF that has no XML, and whose page leaves a value open.
+    """Read an invoice. A picture gives a `PartialFile`, as does a PDF with no XML whose page leaves a value open.
 
     `usual` is how the seller has written its dates before.
     """

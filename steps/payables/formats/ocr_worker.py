@@ -58,7 +58,7 @@ def _picture_pages(data: bytes, max_pages: int, max_pixels: int) -> Iterator[Ima
     Image.MAX_IMAGE_PIXELS = None  # Checked below, once a JPEG has been set to decode at a fraction of its size.
     image = Image.open(io.BytesIO(data), formats=_FORMATS)
     image.draft(None, (_LONGEST_EDGE, _LONGEST_EDGE))
-    paged = image.format == "TIFF"  # Any other format's further frames are previews, or move.
+    paged = image.format == "TIFF"  # In other formats, further frames are previews or animation.
     if paged and getattr(image, "n_frames", 1) > max_pages:
         raise _RefusedError("pages")
     for frame in ImageSequence.Iterator(image) if paged else [image]:
@@ -73,7 +73,7 @@ def _picture_pages(data: bytes, max_pages: int, max_pixels: int) -> Iterator[Ima
 
 
 def _engine() -> Any:
-    # By path, so that it never downloads one.
+    # The models are given by path, so that RapidOCR never downloads one.
     models = Path(rapidocr.__file__).parent / "models"
     return rapidocr.RapidOCR(
         params={
@@ -98,7 +98,7 @@ def _lines(engine: Any, image: Image.Image) -> list[_Line]:
 
 
 def _upright_lines(engine: Any, image: Image.Image) -> list[_Line]:
-    """A page on its side has lines that are taller than long. One that is upside down reads badly."""
+    """Read the page upright. Sideways, its lines are taller than long; upside down, they score badly."""
     lines = _lines(engine, image)
     if sum(each.height - abs(each.run) for each in lines) > 0:
         lines = _lines(engine, image := image.transpose(Image.Transpose.ROTATE_90))
@@ -112,7 +112,7 @@ def _score(lines: list[_Line]) -> float:
 
 
 def _words(lines: list[_Line]) -> Iterator[list[Any]]:
-    """As [text, left, right, middle, height], with the page straightened. A line's width is shared out by letters."""
+    """Yield [text, left, right, middle, height] on the straightened page. Letters share a line's width equally."""
     long = sorted(lines, key=lambda each: -abs(each.run))[: len(lines) // 3 + 1]
     slant = statistics.median(math.atan2(each.run.imag, each.run.real) for each in long) if lines else 0
     for line in lines:

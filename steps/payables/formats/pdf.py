@@ -49,7 +49,7 @@ def read_pdf(data: bytes, usual: Order | None) -> tuple[Invoice | Proposal, list
 
 
 def _read_attachments(data: bytes) -> tuple[Invoice | None, str, list[str]]:
-    """The invoice among them, its text, and a doubt for each document that is not its annex."""
+    """The attached invoice, its XML's text, and a doubt for each attached document that is not its annex."""
     invoices, xml, others = [], "", []
     for name, attachment in _attachments(data):
         try:

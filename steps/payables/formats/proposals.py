@@ -42,7 +42,7 @@ class CheckedProposal:
 
 
 def check_proposal(proposal: Proposal, page: Text | None = None) -> CheckedProposal:
-    """Give `page` for a model's values, and leave it out for a person's, who can read what has no text."""
+    """Check proposed values. Give `page` for a model's, but not for a person's, who can read a scan."""
     invoice = as_invoice(proposal)
     faults = [f"The {_name(each)} is missing." for each in REQUIRED if getattr(proposal, each) is None]
     faults += find_faults(proposal, invoice)
@@ -60,7 +60,7 @@ def check_proposal(proposal: Proposal, page: Text | None = None) -> CheckedPropo
 
 
 def as_invoice(proposal: Proposal) -> Invoice | None:
-    """None if a value is missing."""
+    """Make an invoice of the proposal, or return None if a required value is missing."""
     if any(getattr(proposal, each) is None for each in REQUIRED):
         return None
     totals = complete_totals(line_total=None, **{each: getattr(proposal, each) for each in _AMOUNTS})
@@ -123,7 +123,7 @@ def _unprinted(proposal: Proposal, page: Text, read: Proposal) -> Iterator[str]:
 
 
 def _prints(page: Text, value: str) -> bool:
-    """As a whole, however it is spaced: 104 is not printed in 1042, nor in 2026-104."""
+    """Whether the page prints the whole value, however spaced: 104 is not printed in 1042, nor in 2026-104."""
     letters = r"[\s.,/-]{0,3}".join(map(re.escape, loose(fold(plain(value)))))
     return bool(re.search(rf"(?<!\w)(?<!\d[/-]){letters}(?!\w|[/-]\d)", page.folded.casefold()))
 

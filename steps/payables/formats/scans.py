@@ -38,12 +38,12 @@ _one_at_a_time = threading.Lock()
 
 
 def is_scan(data: bytes) -> bool:
-    """Of a picture or a PDF. A scanner's own text layer does not make it less of one."""
+    """Whether it is a picture, or a PDF with no text other than a scanner's own text layer."""
     return file_type(data) == "picture" or (page := extract_text(data)).blank or page.recognised
 
 
 def read_scan(scan: PartialFile, data: bytes) -> tuple[PartialFile, str]:
-    """It, with all that the rules find in what OCR reads; and that text."""
+    """Fill in the scan with what the rules find in the OCR text. Returns the scan and that text."""
     try:
         text = _recognise(data)
     except UnreadableError as error:

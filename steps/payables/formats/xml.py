@@ -95,7 +95,7 @@ class Node:
         return round(number, 10) if len(self.value.partition(".")[2]) > 10 else number
 
     def amounts(self, path: str, currency: str) -> list[Decimal]:
-        """Those in `currency`. Tax may be stated again in a second one, but never in that one alone."""
+        """The amounts in `currency`. Tax may be restated in a second currency, but never in that one alone."""
         stated = [node for node in self.all(path) if node.value]
         ours = [node for node in stated if (node.attribute("currencyID") or currency).upper() == currency]
         if stated and not ours:
@@ -183,7 +183,7 @@ def text_of(data: bytes) -> str:
 
 
 def _parse(data: bytes) -> etree._Element:
-    """As a stream, so that a file is refused at its root, or at the limit, before the rest is parsed."""
+    """Parse as a stream, so that a file is refused at its root, or at the limit, before the rest is read."""
     tags = etree.iterparse(
         io.BytesIO(data.lstrip()),
         events=("start", "end"),

@@ -49,7 +49,7 @@ def find_ibans(line: str) -> list[str]:
 
 
 def _length(account: str) -> int:
-    """Of an IBAN of the country that `account` begins with, or 0. It tells where one ends in running text."""
+    """The length of an IBAN of the account's country, or 0. It tells where an IBAN ends in running text."""
     layout = numdb.get("iban").info(account[:2])[0][1].get("bban")
     return 4 + sum(map(int, re.findall("[0-9]+", layout))) if layout else 0
 

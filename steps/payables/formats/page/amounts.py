@@ -39,7 +39,7 @@ class Amounts:
         self.total_row = max((x for x in stated if text.rows[x].page == text.rows[stated[0]].page), default=0)
 
     def unexplained(self, in_xml: set[Decimal]) -> Iterator[Cell]:
-        """Above its sums, a hybrid may lay out the figures of its XML in any way."""
+        """Yield cells with an unexplained amount. Above its sums, a hybrid may lay out its XML's figures freely."""
         above = (row for row, found in self._in_row.items() if row.index < self.first_sum_row and set(found) <= in_xml)
         explained = {*self.lines, *self._sum_rows(), *above}
         total = next((x for x in reversed(self._in_cell) if x.row.index == self.total_row), None)
@@ -173,7 +173,7 @@ class Amounts:
             )
 
     def _restates(self, cell: Cell, amounts: set[Decimal]) -> bool:
-        """Whether it only repeats what is accounted for, with no unknown word to give that another meaning."""
+        """Whether the cell only repeats explained amounts, with no unknown word that could change their meaning."""
         captions = (cell, *cell.row.cells[: cell.row.cells.index(cell)][::-1], cell.above)
         caption = next((x.text for x in captions if x and words_of(x.text)), "")
         role = role_of(" ".join(words_of(caption))) or role_of(re.split(r"\d+[.,]\d", caption)[0])
@@ -207,7 +207,7 @@ class Amounts:
         return amounts <= {*self._sum.values(), *self._before_tax} and (bool(role) or not unknown_words(caption))
 
     def _taxed(self, row: Row) -> set[Decimal]:
-        """In a row of tax: the base, what that is made of, and the share of it that the rate gives."""
+        """The amounts that a tax row explains: the base, its parts, and the tax that the rate gives."""
         if words_of(row.text) and not vocabulary.TAX.search(row.folded):
             return set()
         numbers = [abs(each.value) for cell in row.cells for each in find_numbers(cell.text, self._mark)][:8]

@@ -41,7 +41,7 @@ class Audit:
 
 
 def audit(text: Text, values: Proposal | Invoice, xml: str = "") -> Audit:
-    """`xml` is the text of a hybrid's XML."""
+    """Find the unexplained amounts and wording, and the possible accounts. `xml` is the text of a hybrid's XML."""
     found = [*_other_invoices(text, values), *(f"Not read: page {page + 1} has {what}." for page, what in text.marks)]
     amounts, parties = Amounts(text, values), party_cells(text, values.seller)
     spots: dict[Row, str] = {}

@@ -48,7 +48,7 @@ _NOISE = re.compile(rf"{SIGN}|[\d_]")
 
 
 def meanings(caption: str) -> list[str | None]:
-    """One for each word that is not a filler; None for an unknown one."""
+    """The meaning of each word of the caption that is not a filler. An unknown word gives None."""
     words = fold(_NOISE.sub(" ", caption))
     words = re.sub(r"\b(\w)\.(\w)\b(?:\.(\w)\b)?", r"\1\2\3", words)  # T.V.A. and H.T.
     words = re.sub(r"(?<=montant )du\b|(?<=total )du\W*$", "due", words)
@@ -104,7 +104,7 @@ def find_entries(text: Text, mark: str | None) -> list[CaptionedAmount]:
 
 
 def _amounts(cell: Cell, mark: str | None) -> list[Number]:
-    """Where nothing has cents, a bare number that ends its cell is an amount too."""
+    """The cell's amounts. On a page with no decimal mark, a bare number that ends the cell counts too."""
     numbers = (each for each in find_numbers(cell.text, mark) if not each.percent)
     return [each for each in numbers if each.money or (mark is None and each.end == len(cell.text))]
 
@@ -164,7 +164,7 @@ def _under(cell: Cell, mark: str | None) -> Iterator[CaptionedAmount]:
 
 
 def _alone(cell: Cell, mark: str | None) -> list[Number]:
-    """Its amount, if it holds nothing else and has no caption of its own to its left."""
+    """The cell's amount, if the cell holds nothing else and has no caption to its left."""
     amounts = _amounts(cell, mark)
     before = cell.row.cells[: cell.row.cells.index(cell)]
     if len(amounts) != 1 or meanings(cell.text) or (before and role_of(before[-1].text)):

@@ -40,18 +40,18 @@ _OTHER_DOLLARS = re.compile(
 
 
 def code_of(sign: str | None) -> str | None:
-    """None for a sign that several currencies share."""
+    """The currency code of a sign, or None if several currencies share the sign."""
     return _SIGNS.get(sign or "") or (sign if sign and re.fullmatch(_CODES, sign) else None)
 
 
 def stated_currencies(text: Text) -> set[str]:
-    """Those under a label such as "Currency"."""
+    """The currencies that stand under a label such as "Currency"."""
     values = (_ANY.match(value) for _, values in text.labelled(_LABEL) for value in values)
     return {code for match in values if match and (code := code_of(match[0]))}
 
 
 def currencies_meant(text: Text, signs: Iterable[str] = ()) -> set[str]:
-    """What those signs stand for on this page, or else all its signs. One that stays unclear is returned as it is."""
+    """The currencies that `signs`, or else all the page's signs, stand for. An unclear sign is returned as it is."""
     everywhere = set(_ANY.findall(text.whole)) - {"Fr."}  # Also "Frau" and "Friday".
     codes = set(filter(None, map(code_of, everywhere)))
     meant = set()

@@ -37,7 +37,7 @@ DATE = re.compile(
     rf"(?:[ .,/-]{{0,3}}(?:del? )?(?P<y3>{_YEAR})|[-/](?P<y5>\d\d))"
     rf"|(?P<m4>{_MONTH})\.? ?(?P<d4>\d\d?)(?:st|nd|rd|th)?[ ,]{{1,3}}(?P<y4>{_YEAR}))(?!\d|[./]\d)"
 )
-"""For folded text."""
+"""Matches a date in text that has been through `fold`."""
 
 _DAY_FIRST_LANGUAGE = re.compile(r"\b(?:rechnung|gutschrift|factuur|creditnota|facture|avoir|factura|fattura)")
 _DAY_FIRST_COUNTRY = re.compile(
@@ -74,7 +74,7 @@ def date_at_start(folded: str) -> Printed | None:
 
 
 def evident_orders(text: Text) -> set[Order]:
-    """Those that dates such as 17/03/2026 show by themselves."""
+    """The day-month orders that unambiguous dates, such as 17/03/2026, prove."""
     return {
         "day first" if each.day_first else "month first"
         for each in find_dates(text.folded)
@@ -83,7 +83,7 @@ def evident_orders(text: Text) -> set[Order]:
 
 
 def date_orders(text: Text, seller: str | None, tax_id: str | None) -> Collection[Order]:
-    """By the document's other dates, or else by the seller's country. Both, if neither tells."""
+    """The possible day-month orders, from the other dates or else the seller's country. Both if neither tells."""
     if evident := evident_orders(text):
         return evident
     blocks = [(cell, *cell.column(6)) for cell in text.cells if seller and seller in cell.text]
@@ -101,7 +101,7 @@ def date_orders(text: Text, seller: str | None, tax_id: str | None) -> Collectio
 
 
 def usual_order(earlier: Iterable[tuple[str, date]], printed: str) -> Order | None:
-    """That of a seller's earlier dates, each as printed and as posted, if all that are spelt like this one agree."""
+    """The day-month order of a seller's earlier (printed, posted) dates, if all with this separator agree."""
     separators = {each.separator for each in find_dates(printed)}
     orders: set[Order] = {
         order

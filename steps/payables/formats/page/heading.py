@@ -64,7 +64,7 @@ _BEFORE_DATE = re.compile(r"(?:(?:[a-z]{3,10},|le|den|am) )?")
 
 
 def find_titles(text: Text) -> dict[str, str]:
-    """The words by which it calls itself an "invoice" or a "credit_note"."""
+    """The document's titles, by kind: "invoice" or "credit_note"."""
     titles: dict[str, str] = {}
     first = [cell for cell in text.cells if cell.row.page == text.rows[0].page]
     tallest = max((cell.height for cell in first if _INVOICE_TITLE.match(cell.folded)), default=0)
@@ -129,7 +129,7 @@ def find_issue_dates(text: Text, numbered: Collection[Cell]) -> list[Printed]:
 
 
 def _of_a_year(cell: Cell) -> bool:
-    """As in "Jahresabrechnung 2025"."""
+    """Whether the cell is a word and a year, as in "Jahresabrechnung 2025"."""
     return bool(re.fullmatch(r"[a-z]+ (?:19|20)\d\d", cell.folded))
 
 

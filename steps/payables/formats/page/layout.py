@@ -73,7 +73,7 @@ class Cell:
 
     @property
     def sentences(self) -> list[str]:
-        """Those of its paragraph."""
+        """The sentences of the cell's paragraph."""
         return re.split(r"(?<=[^\W\d]{4}[.!?]|\d{4}\.) (?=[A-Z])| [|•·] ", " ".join(x.text for x in self.paragraph))
 
     def column(self, most: int) -> Iterator["Cell"]:

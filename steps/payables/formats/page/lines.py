@@ -55,7 +55,7 @@ def _is_table_head(folded: str) -> bool:
 
 
 def find_lines(text: Text, mark: str | None) -> list[Line]:
-    """They are to be trusted only if their sum is one that the page states."""
+    """Read the table of lines. Trust the lines only if their sum is one that the page states."""
     lines, heads = [], dict[str, _Span]()
     for row in text.rows:
         if is_table_head(row):
@@ -78,7 +78,7 @@ def _span(cell: Cell, start: int, end: int) -> _Span:
 
 
 def _gap(one: _Span, other: _Span) -> float:
-    """Negative where they overlap."""
+    """The distance between two spans, which is negative where they overlap."""
     return max(one[0], other[0]) - min(one[1], other[1])
 
 

@@ -34,7 +34,7 @@ class Number(NamedTuple):
 
 
 def decimal_mark(text: str) -> str | None:
-    """The one that the document's amounts use, if they agree."""
+    """The decimal mark that the document's amounts use, if they agree."""
     points, commas = (len(re.findall(rf"\d[{mark}]\d\d(?![\d.,/-])", _without_dates(text))) for mark in ".,")
     if not points and not commas and re.search(r"JPY|KRW|¥", text):
         return "."

@@ -48,7 +48,7 @@ _THEIRS = re.compile(r"\b(?:your|customer|buyer|client|ihre|kunden?|votre|uw|kla
 
 
 def find_seller(text: Text) -> tuple[str | None, str | None]:
-    """Its name and its VAT id."""
+    """The seller's name and VAT id."""
     ours = [block for cell in text.cells if (block := _block(cell, _SELLER))]
     theirs = [block for cell in text.cells if (block := _block(cell, _BUYER))]
     buyer_cells = {cell for block in theirs for cell, _ in block}
@@ -106,7 +106,7 @@ def _until_next_party(cell: Cell, seller: str | None = None) -> Iterator[Cell]:
 
 
 def _names_in(block: list[tuple[Cell, str]]) -> list[str]:
-    """Two where a company follows the first line, since that may be a person or the start of a wrapped name."""
+    """The names in a block. A later company counts too, since the first line may be a person or a wrapped name."""
     if (name := _first_name(block)) is None:
         return []
     later = (COMPANY.match(line) for _, line in block[:4] if line != name)

@@ -48,7 +48,7 @@ class PageReading:
 
 
 def read_page(text: Text, usual: Order | None = None) -> PageReading:
-    """`usual` is how the seller has written its dates before."""
+    """Read a page's values and audit the rest of it. `usual` is how the seller has written its dates before."""
     if text.blank:
         return PageReading(doubts=["It is a scan or a picture, with no text to read. Key it in."])
     if text.recognised:
@@ -61,7 +61,7 @@ def read_page(text: Text, usual: Order | None = None) -> PageReading:
 
 
 def read_values(text: Text, usual: Order | None = None) -> PageReading:
-    """With no regard for whatever else the page says."""
+    """Read a page's values, without auditing the rest of it."""
     reading = PageReading()
     values = reading.values
     titles = heading.find_titles(text)

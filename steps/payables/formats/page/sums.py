@@ -19,7 +19,7 @@ _RATE = re.compile(r"(\d\d?(?:[.,]\d{1,3})?) ?%")
 
 @dataclass
 class PageSums:
-    """None is unknown."""
+    """The sums that a page states. None means unknown."""
 
     net: Decimal | None = None
     tax: Decimal | None = None
@@ -33,7 +33,7 @@ class PageSums:
 def find_sums(
     entries: Sequence[CaptionedAmount], amounts: set[Decimal], lines: Decimal | None, taxed: bool
 ) -> PageSums:
-    """`amounts` are all that it prints, captioned or not. `taxed` is whether a rate above 0 is mentioned."""
+    """Find the totals. `amounts` are all the printed ones; `taxed` is whether a rate above 0 is mentioned."""
     if len(entries) > MAX_ENTRIES:
         return PageSums(doubts=[f"It prints more than {MAX_ENTRIES} sums, too many to tell which is its total."])
     proofs = _proofs(entries, lines, taxed)
@@ -72,7 +72,7 @@ def _of(entries: Sequence[CaptionedAmount], *roles: Role) -> list[CaptionedAmoun
 
 
 def stretches(entries: Sequence[CaptionedAmount]) -> Iterator[Sequence[CaptionedAmount]]:
-    """Each few that follow one another, since a page may print both the parts and their sum."""
+    """Every run of up to five consecutive entries, since a page may print both the parts and their sum."""
     return (entries[start:end] for start in range(len(entries)) for end in range(start + 1, len(entries) + 1)[:5])
 
 
@@ -124,7 +124,7 @@ def _proofs(
 
 
 def _included(total: Decimal, taxes: Sequence[CaptionedAmount]) -> Iterator[tuple[Decimal, Decimal]]:
-    """A receipt may print no net amount, only the tax and its rate."""
+    """Yield net and tax from a tax that the total includes. A receipt may print only the tax and its rate."""
     for tax in taxes:
         if (match := _RATE.search(tax.caption)) and (rate := Decimal(match[1].replace(",", "."))):  # noqa: SIM102
             if abs(total * rate / (100 + rate) - tax.value) <= _CENT:
@@ -148,7 +148,7 @@ def _total_candidates(
 
 
 def _settle_payable(sums: PageSums, total: Decimal, entries: Sequence[CaptionedAmount], stray: set[Decimal]) -> None:
-    """`stray` are the amounts whose captions are not known."""
+    """Fill in the amount to pay, or add a doubt. `stray` are the amounts whose captions are not known."""
     due = {each.value for each in _of(entries, "due")}
     payments = [each for each in _of(entries, "paid") if each.value]
     direction = -1 if total < 0 else 1

@@ -40,7 +40,7 @@ _BY = re.compile(r"\b(?:by|before|due(?: on)?|later than|bis(?: zum| spatestens)
 
 
 def find_terms(text: Text) -> str | None:
-    """What stands under their label, or else the first words that set a time to pay."""
+    """The payment terms: the text under their label, or else the first words that set a time to pay."""
     labelled = (value for cell, values in text.labelled(_TERMS) if not is_table_head(cell.row) for value in values)
     sentences = (
         sentence
@@ -58,7 +58,7 @@ def find_due_dates(text: Text, terms: str | None) -> set[Printed]:
 
 
 def days_to_pay(terms: str | None) -> int | None:
-    """From the invoice's date, if the terms give one such period for the whole amount."""
+    """The days to pay from the invoice's date, if the terms give one such period for the whole amount."""
     words = _in_full(terms)
     days = {int(net or other) for net, other in DAYS.findall(words)}
     if not days:
@@ -67,7 +67,7 @@ def days_to_pay(terms: str | None) -> int | None:
 
 
 def due_by(terms: str | None, issued: date) -> date | None:
-    """None unless the terms name the day, or a period from which it follows."""
+    """The due date, if the terms name the day or a period from which it follows."""
     if named := {day for printed in find_dates(_in_full(terms)) for day in printed.readings}:
         named = {day for day in named if (day - issued).days == days_to_pay(terms)} or named
         return named.pop() if len(named) == 1 else None
@@ -82,6 +82,6 @@ def _sets_a_time(words: str) -> bool:
 
 
 def _in_full(terms: str | None) -> str:
-    """Without the clauses that offer a discount for paying sooner."""
+    """The terms without the clauses that offer a discount for paying sooner."""
     clauses = _CLAUSE.split(fold(terms or ""))
     return ",".join(each for each in clauses if not DISCOUNT.search(each) and "%" not in each)

@@ -79,7 +79,7 @@ SET_PHRASE = re.compile(
     r"|new year|(?<=please )check(?= (?:all|the|your) )|wie folgt|suivie? par|fob \w+ point"
     r"|rechnung gemaß \w+|(?:per|to|with|laut|gemaß|selon|volgens) (?:\w+ )?(?:quot\w+|angebot|devis|offerte)"
 )
-"""Routine as a whole, though not word by word."""
+"""Phrases that are routine as a whole, though not word by word."""
 
 PAYMENT = re.compile(
     r"\b(?:\w*pa(?:y(?:s|ments?|able|ee|ing|pal|out)?|id)\b|remit|settle|ow(?:e[ds]?|ing)\b|due\b|balance|funds|money"
@@ -96,7 +96,7 @@ PAYMENT = re.compile(
     r"|\w*beta+l|vold[oa]|overma|incass|afgeschreven|verreken|gecedeerd|vordering|ontvangen"
     r"|pag[aou](?!ina)|abon[ao]|cobr|ingres|domicili|retenc|bonifico|sald[oa]|addebit|riten|acconto|anticip)\w*"
 )
-"""The subject of payment, whatever is said of it."""
+"""Words about payment, whatever is said of it."""
 BANK = re.compile(
     r"\b(?:\w*bank|banq|banc[ao]|\w*sparkasse|building society|credit union|account(?!s\b)|acct|a/c|kto|giro"
     r"|(?!skonto)\w*konto|compte|\w*rekening|cuenta|conto|iban)\w*"
@@ -105,7 +105,7 @@ BEARS_ON_PAYMENT = re.compile(
     rf"{BANK.pattern}|currency|wahrung|devise|monnaie|valuta|munteenheid|moneda|divisa"
     r"|\b(?:(?:invoice|bill)(?! to\b)|rechnung|facture|factuur|factura|fattura|documento?|dokument)\b"
 )
-"""The bank, the currency and the document itself."""
+"""Words about the bank, the currency or the document itself."""
 OTHER_DOCUMENT = re.compile(
     r"(?:\w+ )?(?:order|quot\w+)(?: confirmation)?|(?:delivery|dispatch|advice) (?:note|docket)|packing \w+|\w+order"
     r"|bestellung|auftrag|lieferschein|angebot|(?:bon|bulletin) de \w+|devis|pakbon|\w*bon|offerte|albaran|pedido"
@@ -160,13 +160,13 @@ FORMALITY = re.compile(
     r"|datenschutz|copyright|\(c\)|e ?& ?oe|environment|umwelt|recycl|\b(?:vat|tax|ustg?\b|tva|btw|iva\b)|steuer"
     r"|zugferd|factur-x|peppol|version|attachments|anlagen|unterlagen|annexes|bijlagen"
 )
-"""The firm, the law and the format. Such a sentence may have any number of names."""
+"""Words about the firm, the law or the format. Such a sentence may have any number of names."""
 IN_A_CLAUSE = re.compile(
     r"pa(?:y|ie|g[ao])\w*|paid|due|balances?|charged|received|funds|cards?|credit|che(?:ck|que)s?|\w*zahlung\w*|regle\w+"
     r"|\w*betaling"
     r"|forderungen|rucklastschrift"
 )
-"""The words about payment that such a clause may have."""
+"""The words about payment that a standing term may have."""
 
 OTHER_NUMBER = re.compile(
     r"\b(?:tel|phone|mobile?|cell|fax|call|hotline|[tfmp]\b(?= ?[:.])|vat|tax|[et]in\b|abn|acn|gst|ust|uid|mwst"
@@ -204,7 +204,7 @@ ADJUSTMENT = re.compile(
 CARRIED = re.compile(r"forward|[bc]/f|ubertrag|report|transport|suma y sigue|riporto")
 NEW_PERIOD = re.compile(r"\bterms? ha(?:s|ve) changed to \d+ days\W*$")
 OTHER_PAYEE = "payee abweichender zahlungsempfanger beneficiaire"
-"""Labels for one that the XML names. Its account is checked like any other."""
+"""Labels for another payee whom the XML names. That payee's account is checked like any other."""
 FORMERLY = frozenset({"formerly", "vormals", "ehemals", "anciennement", "voorheen"})
 PREPAYMENT = frozenset({"advance", "deposit", "anzahlung", "acompte", "solde"})
 
@@ -224,7 +224,7 @@ def unknown_words(said: str) -> tuple[str, ...]:
 
 
 def payment_words(said: str) -> list[str]:
-    """Those that are not routine."""
+    """The words about payment that are not routine."""
     return list(filter(PAYMENT.match, unknown_words(said)))
 
 

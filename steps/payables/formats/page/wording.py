@@ -48,7 +48,7 @@ class Wording:
         self._body = median([word.height for cell in text.cells for word in cell.words] or [0])
         titles = (x for x in text.cells if is_title(x.text) and (x.height > self._body or not _is_numbering(x)))
         self._title_height = max((each.height for each in titles), default=0)
-        # A page in another language can only be audited for its figures, and for the words that the rules fear.
+        # A page in another language can only be audited for its figures, and for the words that cause a hold.
         routine = sum(len(words_of(x.text)) - len(unknown_words(x.text)) for x in text.cells)
         self._foreign = bool(xml) and routine < _FEWEST_ROUTINE * sum(len(words_of(x.text)) for x in text.cells)
         self._hybrid = bool(xml)
@@ -164,7 +164,7 @@ class Wording:
         return not (is_message or (is_suspect and sentence.prose)) and self._is_a_particular(cell, text)
 
     def _gives_grounds(self, said: str) -> bool:
-        """It cites a law, or gives the reason for a credit note."""
+        """Whether the sentence cites a law, or gives the reason for a credit note."""
         return bool(vocabulary.CITATION.search(said) or (self._is_credit and vocabulary.REASON.search(said)))
 
     def _is_a_slogan(self, sentence: Sentence) -> bool:
