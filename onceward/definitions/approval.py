@@ -64,7 +64,7 @@ class Approval:
     """Whether this call needs approval. Without it every call does, and so does a call for which it raises."""
     quorum: int = 1
     allow_self: bool = False
-    """Whether someone who started, forked or steered the run may approve."""
+    """Whether someone who started, forked or steered the run, or gave it an answer or a result, may approve."""
     expires: Duration | None = "3d"
     on_expiry: Literal["deny", "cancel"] = "deny"
     """Tell the model that nobody answered, or cancel the run. Silence never approves."""

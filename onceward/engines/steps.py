@@ -111,14 +111,14 @@ class Steps:
 
     def hop(self, step: Step, label: str) -> Next:
         """Run `hops` on the calling thread as one Inngest step, for as long as the agent's burst."""
-        following = self._burst(step, label)
-        return {**following, "did": _NOTHING_NEW} if self._summaries and not following.get("did") else following
+        return self._never_blank(self._burst(step, label))
 
     def claim_and_hop(self, step: Step) -> Next:
         """A segment's first step on Inngest. It also takes the hop that it is named after, if that is still next."""
         claimed = self.claim(step)
-        is_next = claimed["next"] == "go" and claimed["label"] == step.segment.first
-        return _joined(claimed, self._burst(step, claimed["label"])) if is_next else claimed
+        if claimed["next"] == "go" and claimed["label"] == step.segment.first:
+            claimed = _joined(claimed, self._burst(step, claimed["label"]))
+        return self._never_blank(claimed) if step.segment.first else claimed
 
     def resume(self, step: Step) -> Next:
         """The step after a wait on Inngest. It reads the inbox, and takes any hops that need no step of their own."""
@@ -182,6 +182,10 @@ class Steps:
         for each in (run, *stopped):
             self._dispatcher.notify(each.row)
         return True
+
+    def _never_blank(self, output: Next) -> Next:
+        """A step that is named after a hop has a summary, even if an earlier try recorded that hop."""
+        return {**output, "did": _NOTHING_NEW} if self._summaries and not output.get("did") else output
 
     def _burst_of(self, step: Step) -> float:
         agent = self._runtime.agents.get(step.segment.agent)

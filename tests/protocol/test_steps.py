@@ -54,6 +54,7 @@ def test_a_claim_whose_answer_is_lost_succeeds_when_it_is_retried(lab, bank):
     run = lab.start(payer(bank), "A-1")
     assert ended(run) == ["completed"]
     assert len({step.owner for step in lab.steps}) == 1
+    assert all(step.output.get("did") for step in lab.steps if step.label.endswith("model"))
 
 
 def test_heartbeats_keep_the_lease_of_a_hop_that_outlasts_it(lab, bank):
