@@ -7,7 +7,7 @@ a line that is added to those files counts from the next start.
 import math
 import re
 from collections import Counter
-from functools import cache
+from functools import cache, cached_property
 from itertools import chain, pairwise
 from pathlib import Path
 
@@ -42,13 +42,17 @@ class Phrase:
     def is_routine_example(self) -> bool:
         return _leaning(self._whole) < 0
 
+    @cached_property
+    def _total_leaning(self) -> float:
+        return sum(map(_leaning, self.terms))
+
     @property
     def leans_to_routine(self) -> bool:
-        return sum(map(_leaning, self.terms)) < 0
+        return self._total_leaning < 0
 
     @property
     def leans_to_held(self) -> bool:
-        return sum(map(_leaning, self.terms)) > 0
+        return self._total_leaning > 0
 
     @property
     def has_a_warning_pair(self) -> bool:

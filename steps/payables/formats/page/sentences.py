@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Set
+from functools import cached_property
 from itertools import groupby
 
 from steps.payables.formats.page import vocabulary
@@ -26,7 +27,7 @@ class Sentence:
         """The unknown words that neither the page nor the routine examples account for."""
         self.warnings = set(filter(warns, self.strange))
 
-    @property
+    @cached_property
     def prose(self) -> list[str]:
         """The unknown words that are no names."""
         return [word for word in unknown_words(_without_names(self.text)) if word in self.unknown]
